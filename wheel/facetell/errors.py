@@ -1,0 +1,38 @@
+"""The errors that facetell raises on purpose."""
+
+import difflib
+from collections.abc import Iterable
+from pathlib import Path
+
+
+class FacetellError(Exception):
+    """A problem that the user can fix. The message says what it is."""
+
+
+class ItemError(FacetellError):
+    """A problem with one input file. A job over many files reports it and goes on."""
+
+    status = "error"
+
+    def __init__(self, path: Path | str, reason: str) -> None:
+        super().__init__(path, reason)
+        self.path = path
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.reason}"
+
+
+class UnreadableError(ItemError):
+    status = "unreadable"
+
+
+class NoFaceError(ItemError):
+    status = "no_face"
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> FacetellError:
+    """The error for a misspelt name, which points to the nearest right one."""
+    choices = sorted(known)
+    nearest = difflib.get_close_matches(name, choices, n=1, cutoff=0)[0]
+    return FacetellError(f"unknown {kind} {name!r}: did you mean {nearest!r}? Choose from {', '.join(choices)}")

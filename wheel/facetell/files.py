@@ -1,0 +1,90 @@
+"""Finding, fingerprinting and safely writing files."""
+
+import csv
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from facetell.errors import UnreadableError
+
+StrPath = str | os.PathLike[str]
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Give a scratch path that replaces `path` once the block has finished without error."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{os.getpid()}.{path.name}")
+    try:
+        yield scratch
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_json(path: Path, value: Any) -> None:
+    with atomic(path) as scratch:
+        scratch.write_text(json.dumps(value, indent=1) + "\n", encoding="utf-8")
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    with atomic(path) as scratch, scratch.open("w", newline="", encoding="utf-8", errors="surrogateescape") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(header)
+        writer.writerows(rows)
+
+
+def as_text(cell: str) -> str:
+    """Keep a spreadsheet from running a file name as a formula."""
+    return f"'{cell}" if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+
+
+def copy(source: Path, target: Path) -> None:
+    with atomic(target) as scratch:
+        shutil.copyfile(source, scratch)
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def fingerprint(*values: Any) -> str:
+    """A short name that changes when any of the values does."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()[:24]
+
+
+def stamp(path: Path) -> tuple[int, int] | None:
+    """What tells a changed file from the one seen before, without reading it. None for a missing file."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns
+
+
+def require_content(path: Path) -> None:
+    if not path.exists():
+        raise UnreadableError(path, "no such file")
+    if path.is_file() and path.stat().st_size == 0:
+        raise UnreadableError(path, "the file is empty")
+
+
+def list_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
+    """Files at any depth with one of the suffixes in any letter case, sorted, hidden ones left out."""
+    found = []
+    seen = set()
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        real = os.path.realpath(parent)
+        if real in seen:  # a link back to a folder above
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith(".") and name != "__MACOSX")
+        found += [Path(parent, name) for name in names if not name.startswith(".")]
+    return sorted((path for path in found if path.suffix.lower() in suffixes), key=str)

@@ -1,0 +1,38 @@
+"""What this machine offers: cores, GPUs, memory and the clock."""
+
+import ctypes
+import platform
+import time
+from ctypes.util import find_library
+
+import psutil
+from loky import cpu_count
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+
+
+def core_count() -> int:
+    """Cores that this process may use, within its container's quota."""
+    return int(cpu_count())
+
+
+def gpu_count() -> int:
+    # Importing torch takes seconds, so ask it only where there is a driver.
+    if not (find_library("cuda") or find_library("nvcuda")):
+        return 0
+    import torch
+
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
+def process_start() -> float:
+    """When this process began, on the clock of `time.monotonic`."""
+    return time.monotonic() - (time.time() - float(psutil.Process().create_time()))
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse large blocks. By default each frame or activation is mapped, faulted in and unmapped again."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)

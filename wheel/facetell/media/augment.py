@@ -1,0 +1,61 @@
+"""Training augmentation for face crops."""
+
+import random
+from functools import cache
+
+import albumentations as A
+import cv2
+import numpy as np
+
+from facetell.media.images import centre_square
+
+
+def augment(
+    rgb: np.ndarray, mask: np.ndarray, size: int, rng: np.random.Generator, *, heavy: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Augment a square picture and its mask, and return the central `size` pixels of each.
+
+    What lies around that centre is context, so that shifts and turns bring in real pixels instead of black.
+    """
+    if rng.random() < 0.5:
+        rgb, mask = cv2.flip(rgb, 1), cv2.flip(mask, 1)
+    if heavy:
+        rgb, mask = _seeded(_geometry(), rng)(image=rgb, mask=mask).values()
+    rgb, mask = (centre_square(pixels, size / len(pixels)) for pixels in (rgb, mask))
+    if heavy:
+        rgb = _seeded(_appearance(), rng)(image=rgb)["image"]
+    return rgb, mask
+
+
+def _seeded(pipeline: A.Compose, rng: np.random.Generator) -> A.Compose:
+    # Left to itself, albumentations repeats the same draws in every loader process.
+    pipeline.set_random_state(rng, random.Random(int(rng.integers(2**63))))
+    return pipeline
+
+
+@cache
+def _geometry() -> A.Compose:
+    shift_scale_rotate = A.Affine(
+        translate_percent=(-0.06, 0.06), scale=(0.85, 1.3), keep_ratio=True, rotate=(-12, 12), p=0.7
+    )
+    return A.Compose([shift_scale_rotate])
+
+
+@cache
+def _appearance() -> A.Compose:
+    # Colour, then optics, then compression: the order in which a real picture suffers them.
+    return A.Compose(
+        [
+            A.RGBShift((-15, 15), (-15, 15), (-15, 15), p=0.25),
+            A.RandomBrightnessContrast(brightness_limit=0.2, contrast_limit=0.3, p=0.5),
+            A.HueSaturationValue(hue_shift_limit=8, sat_shift_limit=25, val_shift_limit=15, p=0.3),
+            A.GaussianBlur(sigma_limit=(0.4, 1.5), p=0.12),
+            A.Downscale(
+                scale_range=(0.4, 0.9),
+                interpolation_pair={"downscale": cv2.INTER_AREA, "upscale": cv2.INTER_CUBIC},
+                p=0.15,
+            ),
+            A.GaussNoise(std_range=(0.005, 0.03), p=0.12),
+            A.ImageCompression(quality_range=(40, 95), p=0.35),
+        ]
+    )

@@ -1,0 +1,103 @@
+"""A decoded video frame, converted to RGB only where and when it is needed."""
+
+from dataclasses import dataclass, field
+from typing import Self
+
+import av
+import cv2
+import numpy as np
+from av.video.reformatter import VideoReformatter
+
+from facetell.media.images import Rect, cut, fit
+
+# Resampling wipes out the traces that a detector of fakes looks for, so pixels this close to square are left alone.
+_SQUARE_ENOUGH = 0.01
+# Regions start and end on this grid, where the converter gives the same pixels as for a whole frame.
+_GRID = 16
+
+
+@dataclass(frozen=True)
+class Display:
+    """How a stream's stored frames become upright pictures with square pixels."""
+
+    width: int  # with square pixels, before turning
+    height: int
+    transposed: bool
+    step_x: int  # -1 for a flip, after transposing
+    step_y: int
+    # A converter rebuilds its tables whenever the size changes, so each kind of request has its own.
+    whole: VideoReformatter = field(default_factory=VideoReformatter)
+    region: VideoReformatter = field(default_factory=VideoReformatter)
+
+    @classmethod
+    def of(cls, stream: av.VideoStream, first: av.VideoFrame) -> Self:
+        aspect = float(stream.sample_aspect_ratio or 1)
+        width = first.width if abs(aspect - 1) < _SQUARE_ENOUGH else max(1, round(first.width * aspect))
+        matrix = first.side_data.get("DISPLAYMATRIX")
+        a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist() if matrix else (1, 0, 0, 0, 1)
+        transposed = abs(b) > abs(a)
+        along_x, along_y = (c, b) if transposed else (a, d)
+        return cls(width, first.height, transposed, -1 if along_x < 0 else 1, -1 if along_y < 0 else 1)
+
+    def upright(self, stored: np.ndarray) -> np.ndarray:
+        """A view, so that turning a frame costs nothing until part of it is copied."""
+        return (stored.swapaxes(0, 1) if self.transposed else stored)[:: self.step_y, :: self.step_x]
+
+
+@dataclass(frozen=True)
+class Frame:
+    index: int
+    time: float
+    stored: av.VideoFrame
+    display: Display
+
+    @property
+    def size(self) -> tuple[int, int]:
+        width, height = self.display.width, self.display.height
+        return (height, width) if self.display.transposed else (width, height)
+
+    def rgb(self, long_side: int | None = None) -> np.ndarray:
+        """The whole picture, scaled in the same pass if `long_side` is given."""
+        display = self.display
+        width, height = display.width, display.height
+        if long_side is not None:
+            width, height = fit((width, height), long_side)
+        method = "AREA" if width < display.width else "BICUBIC"
+        pixels = display.whole.reformat(
+            self.stored, width, height, "rgb24", interpolation=method, threads=1
+        ).to_ndarray()
+        if display.transposed:
+            pixels = cv2.transpose(pixels)
+        if display.step_x < 0:
+            pixels = cv2.flip(pixels, 1)
+        return cv2.flip(pixels, 0) if display.step_y < 0 else pixels
+
+    def crop(self, rect: Rect) -> np.ndarray:
+        """One region at full resolution, black where it lies outside the picture."""
+        width, height = self.size
+        x0, y0, x1, y1 = rect
+        left, top = max(x0, 0) // _GRID * _GRID, max(y0, 0) // _GRID * _GRID
+        right, bottom = min(x1 - x1 % -_GRID, width), min(y1 - y1 % -_GRID, height)
+        if not self._planes_can_be_cut() or right <= left or bottom <= top:
+            return cut(self.rgb(), rect)
+        part = av.VideoFrame(right - left, bottom - top, self.stored.format.name)
+        part.colorspace, part.color_range = self.stored.colorspace, self.stored.color_range
+        for source, target, step in zip(_planes(self.stored), _planes(part), (1, 2, 2), strict=True):
+            target[:] = self.display.upright(source)[top // step : bottom // step, left // step : right // step]
+        pixels = self.display.region.reformat(part, format="rgb24", interpolation="BICUBIC", threads=1).to_ndarray()
+        return cut(pixels, (x0 - left, y0 - top, x1 - left, y1 - top))
+
+    def _planes_can_be_cut(self) -> bool:
+        stored = self.stored
+        return (
+            stored.format.name in ("yuv420p", "yuvj420p")
+            and (stored.width, stored.height) == (self.display.width, self.display.height)
+            and stored.width % 2 == stored.height % 2 == 0
+        )
+
+
+def _planes(frame: av.VideoFrame) -> list[np.ndarray]:
+    return [
+        np.ndarray((plane.height, plane.width), np.uint8, memoryview(plane), strides=(plane.line_size, 1))
+        for plane in frame.planes
+    ]

@@ -1,0 +1,100 @@
+"""Still pictures: reading, scaling and cutting."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import cv2
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from facetell.errors import UnreadableError
+from facetell.files import require_content
+
+PICTURE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
+
+Rect = tuple[int, int, int, int]  # x0, y0, x1, y1
+
+
+class Picture(Protocol):
+    """A photo or a video frame, as the face pipeline sees it."""
+
+    @property
+    def index(self) -> int: ...
+    @property
+    def time(self) -> float: ...
+    @property
+    def size(self) -> tuple[int, int]: ...
+    def rgb(self, long_side: int | None = None) -> np.ndarray: ...
+    def crop(self, rect: Rect) -> np.ndarray: ...
+
+
+@dataclass(frozen=True)
+class Still:
+    pixels: np.ndarray
+    index: int = 0
+    time: float = 0.0
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.pixels.shape[1], self.pixels.shape[0]
+
+    def rgb(self, long_side: int | None = None) -> np.ndarray:
+        return self.pixels if long_side is None else resize(self.pixels, fit(self.size, long_side))
+
+    def crop(self, rect: Rect) -> np.ndarray:
+        return cut(self.pixels, rect)
+
+
+def is_picture(path: Path) -> bool:
+    return path.suffix.lower() in PICTURE_SUFFIXES
+
+
+def read_image(path: Path) -> np.ndarray:
+    """An upright (H, W, 3) uint8 RGB picture, whatever its mode, depth and EXIF rotation."""
+    require_content(path)
+    try:
+        with Image.open(path) as image:
+            ImageOps.exif_transpose(image, in_place=True)
+            if image.mode.startswith("I"):  # Pillow would clip 16-bit gray at 255
+                gray = (np.asarray(image) >> 8).astype(np.uint8)
+                return cv2.cvtColor(gray, cv2.COLOR_GRAY2RGB)
+            return np.array(image if image.mode == "RGB" else image.convert("RGBA").convert("RGB"))
+    except UnidentifiedImageError:
+        raise UnreadableError(path, "not a picture") from None
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        raise UnreadableError(path, f"cannot read the picture: {error}") from None
+
+
+def fit(size: tuple[int, int], long_side: int) -> tuple[int, int]:
+    scale = long_side / max(size)
+    return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
+
+
+def resize(pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """Scale to (width, height), without aliasing on the way down."""
+    shrinks = size[0] < pixels.shape[1]
+    return cv2.resize(pixels, size, interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_CUBIC)
+
+
+def cut(pixels: np.ndarray, rect: Rect) -> np.ndarray:
+    """Copy a region, black where it lies outside the picture."""
+    x0, y0, x1, y1 = rect
+    region = np.zeros((y1 - y0, x1 - x0, *pixels.shape[2:]), pixels.dtype)
+    inside = pixels[max(y0, 0) : max(y1, 0), max(x0, 0) : max(x1, 0)]
+    top, left = max(-y0, 0), max(-x0, 0)
+    region[top : top + inside.shape[0], left : left + inside.shape[1]] = inside
+    return region
+
+
+def square_around(box: np.ndarray, margin: float) -> Rect:
+    """The square about a box's centre whose side is the box's longer side times (1 + margin)."""
+    x0, y0, x1, y1 = map(float, box)
+    side = max(2, round(max(x1 - x0, y1 - y0) * (1 + margin)))
+    left, top = round((x0 + x1 - side) / 2), round((y0 + y1 - side) / 2)
+    return left, top, left + side, top + side
+
+
+def centre_square(pixels: np.ndarray, share: float = 1.0) -> np.ndarray:
+    """The central square whose side is `share` of the longer side."""
+    return cut(pixels, square_around(np.array([0, 0, pixels.shape[1], pixels.shape[0]]), share - 1))

@@ -1,0 +1,93 @@
+"""What a video's packets tell without being decoded: the frames it has, and what each of them needs."""
+
+from array import array
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+import av
+import numpy as np
+from av.container import InputContainer
+
+from facetell.errors import UnreadableError
+
+MAX_FRAMES = 5_000_000  # 23 hours at 60 frames a second
+
+
+@dataclass(frozen=True)
+class PacketTable:
+    """One entry per packet, in decoding order."""
+
+    pts: np.ndarray
+    dts: np.ndarray
+    is_key: np.ndarray
+    shown: np.ndarray  # the packet of each frame, in display order
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """For each frame, the keyframe that decoding must start from."""
+        keys = np.flatnonzero(self.is_key)
+        # Judged by time, not by position: an open group's leading frames follow a keyframe but need the one before.
+        return keys[np.maximum(np.searchsorted(self.pts[keys], self.pts[self.shown], side="right") - 1, 0)]
+
+    def early_frames(self, span: float) -> np.ndarray:
+        """The frames in the first `span` of each keyframe interval, which are the cheap ones to reach."""
+        _, first, interval, length = np.unique(self.starts, return_index=True, return_inverse=True, return_counts=True)
+        position = np.arange(len(self.shown)) - first[interval]
+        return np.flatnonzero(position <= span * length[interval])
+
+    def stretches(self, indices: np.ndarray) -> list[tuple[int, int]]:
+        """The first and last packet of each unbroken stretch that these frames need."""
+        merged: list[tuple[int, int]] = []
+        for start, end in sorted(zip(self.starts[indices].tolist(), self.shown[indices].tolist(), strict=True)):
+            if merged and start <= merged[-1][1] + 1:
+                merged[-1] = (merged[-1][0], max(merged[-1][1], end))
+            else:
+                merged.append((start, end))
+        return merged
+
+
+def demux(container: InputContainer, stream: av.VideoStream) -> Iterator[av.Packet]:
+    """The stream's packets, up to the point where a damaged file ends."""
+    with suppress(av.FFmpegError):
+        yield from (packet for packet in container.demux(stream) if packet.size)
+
+
+def scan(container: InputContainer, stream: av.VideoStream) -> PacketTable | None:
+    """List the packets, since headers lie about frame counts. None where packets do not stand for frames."""
+    codec = stream.codec_context
+    # AVI keeps no display times, so those of reordered frames are guesses.
+    reliable = not (container.format.name == "avi" and codec.has_b_frames)
+    hides_frames = codec.name == "vp8"
+    entries = array("q")
+    for count, packet in enumerate(demux(container, stream)):
+        if count == MAX_FRAMES:
+            raise UnreadableError(container.name, f"over the limit of {MAX_FRAMES:,} frames")
+        if packet.pts is None or packet.is_corrupt:
+            reliable = False
+            continue
+        hidden = packet.is_discard or (hides_frames and not memoryview(packet)[0] & 0x10)  # VP8's show_frame bit
+        entries.extend((packet.pts, packet.pts if packet.dts is None else packet.dts, packet.is_keyframe, hidden))
+    pts, dts, is_key, is_hidden = np.array(entries).reshape(-1, 4).T
+    shown = np.flatnonzero(is_hidden == 0)
+    shown = shown[np.argsort(pts[shown])]
+    reliable = (
+        reliable
+        and len(shown) > 0
+        and is_key[0]
+        and pts[shown[0]] >= pts[0]
+        and (np.diff(pts[shown]) > 0).all()
+        and (np.diff(pts[is_key == 1]) > 0).all()
+    )
+    return PacketTable(pts, dts, is_key == 1, shown) if reliable else None
+
+
+def can_skip_frames(stream: av.VideoStream) -> bool:
+    """Whether the decoder can drop non-reference frames, packet by packet, with no effect on the others."""
+    codec = stream.codec_context
+    if codec.name == "hevc":
+        # With several temporal layers, a higher layer may refer to a frame that is marked as non-reference.
+        header = codec.extradata or b""
+        return len(header) > 21 and header[0] == 1 and (header[21] >> 3) & 7 == 1
+    return codec.name in ("h264", "mpeg2video", "mpeg4")

@@ -1,0 +1,82 @@
+"""Find the people in sampled frames: cheaply where that works, harder where it does not."""
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from facetell.media.faces import FaceDetector, Faces
+from facetell.media.images import Picture
+from facetell.media.tracks import Track, link
+
+_SCAN_EVERY = 4  # frames between are searched only where these showed faces
+_CONTEXT = 0.6  # how far around those faces, in face sizes
+_CELL = 32  # the detectors' coarsest stride: a window on this grid gives the boxes that the whole picture would
+_RETRY_PROBES = 4
+
+
+def find_people(frames: Sequence[Picture], detector: FaceDetector) -> list[Track]:
+    """One track per person, with boxes in the frames' own pixels. Empty if no face can be found at all."""
+    backend = detector.backend
+    usual = min(backend.long_side, max(frames[0].size))
+    detections = _scan(frames, detector, usual)
+    retries = [  # long side, threshold, whether to lift the brightness
+        (usual, backend.threshold, True),
+        (usual // 3, backend.threshold, False),  # a close-up
+        (usual * 2, backend.threshold, False),  # someone far away
+        (usual, backend.unsure, False),
+        (usual // 2, backend.unsure, True),
+    ]
+    for retry in retries:
+        missing = [position for position, faces in enumerate(detections) if not faces]
+        if len(missing) <= len(frames) // 2:
+            break
+        # A few frames show whether a retry is worth making on the rest.
+        probes = missing[:: -(-len(missing) // _RETRY_PROBES)]
+        for positions in (probes, [position for position in missing if position not in probes]):
+            found = _detect([frames[position] for position in positions], detector, *retry)
+            for position, faces in zip(positions, found, strict=True):
+                detections[position] = faces
+            if not any(found):
+                break
+    return link(detections, backend.confident)
+
+
+def _scan(frames: Sequence[Picture], detector: FaceDetector, long_side: int) -> list[Faces]:
+    small = [frame.rgb(long_side) for frame in frames]
+    scanned = detector.detect_batch(small[::_SCAN_EVERY])
+    found = dict(zip(range(0, len(small), _SCAN_EVERY), scanned, strict=True))
+    between = [position for position in range(len(small)) if position not in found]
+    if any(scanned):
+        x0, y0, x1, y1 = _window(np.concatenate([faces.boxes for faces in scanned]))
+        nearby = detector.detect_batch([small[position][y0:y1, x0:x1] for position in between])
+        for position, faces in zip(between, nearby, strict=True):
+            moved = faces.moved(shift=(x0, y0))
+            # A face that has gone, or that the window cuts, calls for a look at the whole frame.
+            if faces and (moved.boxes[:, :2] > (x0, y0)).all() and (moved.boxes[:, 2:] < (x1, y1)).all():
+                found[position] = moved
+    left = [position for position in between if position not in found]
+    found.update(zip(left, detector.detect_batch([small[position] for position in left]), strict=True))
+    scale = np.divide(frames[0].size, small[0].shape[1::-1])
+    return [found[position].moved(scale) for position in range(len(small))]
+
+
+def _window(boxes: np.ndarray) -> list[int]:
+    context = _CONTEXT * (boxes[:, 2:] - boxes[:, :2]).max(axis=1, keepdims=True)
+    low = np.floor(((boxes[:, :2] - context).min(axis=0) / _CELL).clip(0)) * _CELL
+    high = np.ceil((boxes[:, 2:] + context).max(axis=0) / _CELL) * _CELL
+    return [int(edge) for edge in (*low, *high)]
+
+
+def _detect(
+    frames: Sequence[Picture], detector: FaceDetector, long_side: int, threshold: float, lift: bool
+) -> list[Faces]:
+    small = [frame.rgb(max(long_side, 1)) for frame in frames]
+    found = detector.detect_batch([_lifted(rgb) for rgb in small] if lift else small, threshold=threshold)
+    return [faces.moved(np.divide(frames[0].size, small[0].shape[1::-1])) for faces in found]
+
+
+def _lifted(rgb: np.ndarray) -> np.ndarray:
+    """Apply the gamma that brings the mean to mid-gray."""
+    gamma = np.log(0.5) / np.log(np.clip(rgb.mean() / 255, 0.01, 0.5))
+    return cv2.LUT(rgb, (np.linspace(0, 1, 256) ** gamma * 255).round().astype(np.uint8))

@@ -1,0 +1,83 @@
+"""Join the faces of separate frames into one track per person."""
+
+from bisect import bisect
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from facetell.media.faces import Faces
+
+MAX_PEOPLE = 16
+_PERSISTENT = 0.3  # the share of frames in which a second person must be seen
+_REACH = 2.0  # how far a face may move between sampled frames, in face sizes
+
+
+@dataclass
+class Track:
+    """One person. `frames` are positions in the list of sampled frames."""
+
+    frames: list[int] = field(default_factory=list)
+    boxes: list[np.ndarray] = field(default_factory=list)
+    scores: list[float] = field(default_factory=list)
+
+    def add(self, frame: int, box: np.ndarray, score: float) -> None:
+        position = bisect(self.frames, frame)
+        self.frames.insert(position, frame)
+        self.boxes.insert(position, box)
+        self.scores.insert(position, score)
+
+
+def link(detections: Sequence[Faces], confident: float) -> list[Track]:
+    """The people in a video, most prominent first. The first always counts; others if confident and persistent."""
+    tracks: list[Track] = []
+    for frame, faces in enumerate(detections):
+        boxes = faces.boxes[: 2 * MAX_PEOPLE]
+        for box, score, track in zip(boxes, faces.scores.tolist(), _continued(tracks, boxes), strict=False):
+            if track is None:
+                tracks.append(track := Track())
+            track.add(frame, box, score)
+    needed = min(len(detections), max(2, _PERSISTENT * len(detections)))
+    tracks = _join_across_cuts(tracks, confident, needed)
+    others = [track for track in tracks[1:] if len(track.frames) >= needed and np.median(track.scores) >= confident]
+    return (tracks[:1] + others)[:MAX_PEOPLE]
+
+
+def _continued(tracks: list[Track], boxes: np.ndarray) -> list[Track | None]:
+    """For each box the track that it continues, nearest pairs first."""
+    owners: list[Track | None] = [None] * len(boxes)
+    if tracks and len(boxes):
+        distances = _distances(np.array([track.boxes[-1] for track in tracks]), boxes)
+        # Otherwise a stray box could draw a person away from the track that they have built up.
+        costs = np.where(distances < _REACH, distances + [[0.5 / len(track.frames)] for track in tracks], np.inf)
+        while np.isfinite(costs.min()):
+            track, box = np.unravel_index(costs.argmin(), costs.shape)
+            owners[box] = tracks[track]
+            costs[track], costs[:, box] = np.inf, np.inf
+    return owners
+
+
+def _distances(before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    """Movement in face sizes, plus a penalty for a change of size."""
+    centres = [(boxes[:, :2] + boxes[:, 2:]) / 2 for boxes in (before, after)]
+    old, new = (np.maximum((boxes[:, 2:] - boxes[:, :2]).max(axis=1), 1) for boxes in (before, after))
+    moved = np.linalg.norm(centres[0][:, None] - centres[1], axis=2) / np.maximum(old[:, None], new)
+    return moved + 2 * np.abs(np.log(old[:, None] / new))
+
+
+def _join_across_cuts(tracks: list[Track], confident: float, needed: float) -> list[Track]:
+    """Join confident tracks that never share a frame: after a cut or a fast move, a face turns up somewhere else."""
+    people: list[Track] = []
+    for track in sorted(tracks, key=_prominence, reverse=True):
+        person = next((person for person in people if set(person.frames).isdisjoint(track.frames)), None)
+        # A track that is long enough to count stays apart: this may be two people, shown in turn.
+        if person is None or len(track.frames) >= needed or np.median(track.scores) < confident:
+            people.append(track)
+        else:
+            for step in zip(track.frames, track.boxes, track.scores, strict=True):
+                person.add(*step)
+    return sorted(people, key=_prominence, reverse=True)
+
+
+def _prominence(track: Track) -> float:
+    return sum(track.scores)

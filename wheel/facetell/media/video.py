@@ -1,0 +1,186 @@
+"""Read chosen frames of a video, decoding only what they need."""
+
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from itertools import chain, dropwhile, islice
+from pathlib import Path
+from typing import TypeVar
+
+import av
+import numpy as np
+from av.container import InputContainer
+from av.stream import Disposition
+
+from facetell.errors import UnreadableError
+from facetell.files import StrPath, require_content
+from facetell.media.frame import Display, Frame
+from facetell.media.packets import PacketTable, can_skip_frames, demux, scan
+
+VIDEO_SUFFIXES = frozenset(
+    {".3gp", ".avi", ".flv", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".ts", ".webm", ".wmv"}
+)
+MAX_PIXELS = 8192 * 8192
+
+Result = TypeVar("Result")
+Choose = Callable[[np.ndarray], np.ndarray]  # the indices on offer → the wanted ones, ascending
+
+
+@dataclass(frozen=True)
+class Frames:
+    pixels: np.ndarray  # (N, H, W, 3) uint8 RGB, upright
+    indices: np.ndarray
+    times: np.ndarray  # seconds after the video's first frame
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+
+class _TableMisledError(Exception):
+    """The decoder did not give the frames that the packets promised."""
+
+
+def read_frames(path: StrPath, count: int = 32, *, indices: Sequence[int] | None = None, threads: int = 0) -> Frames:
+    """Read `count` evenly spaced frames, or those at `indices`, with the pixels that a full decode gives.
+
+    A clip with fewer than `count` frames gives each once. `indices` may repeat and come in any order.
+    `threads` limits the decoder's threads: 0 uses every core, and 1 is best when reading many files at once.
+    """
+    if indices is None:
+        return _read(Path(path), evenly(count), _stack, threads=threads)
+    asked = np.array([operator.index(index) for index in indices])
+    if len(asked) == 0:
+        raise ValueError("indices is empty")
+    wanted, order = np.unique(asked, return_inverse=True)
+
+    def choose(offered: np.ndarray) -> np.ndarray:
+        if wanted[0] < 0 or wanted[-1] >= len(offered):
+            outside = wanted[0] if wanted[0] < 0 else wanted[-1]
+            raise IndexError(f"{path}: no frame {outside} among its {len(offered)} frames")
+        return wanted
+
+    frames = _read(Path(path), choose, _stack, threads=threads)
+    if np.array_equal(asked, wanted):
+        return frames
+    return Frames(frames.pixels[order], frames.indices[order], frames.times[order])
+
+
+def sample_frames(path: Path, choose: Choose, *, span: float = 1.0, threads: int = 0) -> list[Frame]:
+    """Decode frames but leave them unconverted. `span` offers only that first share of each keyframe interval."""
+    return _read(path, choose, lambda frames, _: list(frames), span=span, threads=threads)
+
+
+def evenly(count: int) -> Choose:
+    if count < 1:
+        raise ValueError(f"count must be at least 1, not {count}")
+    return lambda offered: offered[np.linspace(0, len(offered) - 1, min(count, len(offered))).astype(int)]
+
+
+def _stack(frames: Iterator[Frame], count: int) -> Frames:
+    indices, times = np.empty(count, np.int64), np.empty(count)
+    for row, frame in enumerate(frames):
+        if row == 0:
+            pixels = np.empty((count, frame.size[1], frame.size[0], 3), np.uint8)
+        pixels[row], indices[row], times[row] = frame.rgb(), frame.index, frame.time
+    return Frames(pixels, indices, times)
+
+
+def _read(
+    path: Path, choose: Choose, collect: Callable[[Iterator[Frame], int], Result], *, span: float = 1.0, threads: int
+) -> Result:
+    with open_video(path, threads) as (container, stream):
+        if table := scan(container, stream):
+            wanted = choose(table.early_frames(span))
+            try:
+                return collect(_decode_wanted(container, stream, table, wanted), len(wanted))
+            except (_TableMisledError, av.FFmpegError):
+                pass
+    # A damaged or unusual file: only decoding all of it tells which frames it has.
+    total = sum(1 for _ in all_frames(path, threads))
+    if total == 0:
+        raise UnreadableError(path, "no frame of the video can be decoded")
+    wanted = choose(np.arange(total))
+    keep = set(wanted.tolist())
+    frames = islice(all_frames(path, threads), max(keep, default=-1) + 1)
+    return collect((frame for frame in frames if frame.index in keep), len(wanted))
+
+
+@contextmanager
+def open_video(path: Path, threads: int = 1) -> Iterator[tuple[InputContainer, av.VideoStream]]:
+    require_content(path)
+    try:
+        # The whitelist keeps a playlist that poses as a video from reaching the network.
+        container = av.open(
+            str(path.absolute()), container_options={"protocol_whitelist": "file"}, metadata_errors="replace"
+        )
+    except av.InvalidDataError:
+        raise UnreadableError(path, "not a video, or cut off before its index") from None
+    except (av.FFmpegError, OSError) as error:
+        raise UnreadableError(path, f"cannot open the video: {error.strerror}") from None
+    with container:
+        stream = container.streams.best("video")
+        if not isinstance(stream, av.VideoStream) or stream.disposition & Disposition.attached_pic:
+            raise UnreadableError(path, "audio only, no video" if container.streams.audio else "no video stream")
+        if container.format.name in ("image2", "tty") or container.format.name.endswith("_pipe"):
+            raise UnreadableError(path, "a picture or text, not a video")
+        if stream.codec_context is None:
+            raise UnreadableError(path, "no decoder for its video codec")
+        if stream.width * stream.height > MAX_PIXELS:
+            raise UnreadableError(path, f"{stream.width}×{stream.height} is over the limit of {MAX_PIXELS:,} pixels")
+        stream.thread_type = "AUTO"
+        stream.codec_context.thread_count = threads
+        yield container, stream
+
+
+def _decode_wanted(
+    container: InputContainer, stream: av.VideoStream, table: PacketTable, wanted: np.ndarray
+) -> Iterator[Frame]:
+    codec = stream.codec_context
+    index_of = dict(zip(table.pts[table.shown[wanted]].tolist(), wanted.tolist(), strict=True))
+    skips = can_skip_frames(stream)
+
+    def decode_stretch(start: int, end: int) -> Iterator[av.VideoFrame]:
+        key_pts = int(table.pts[start])
+        container.seek(min(key_pts, int(table.dts[start])), stream=stream)
+        packets = dropwhile(lambda packet: packet.pts != key_pts or not packet.is_keyframe, demux(container, stream))
+        for packet in islice(packets, end - start + 1):
+            if skips:
+                codec.skip_frame = "DEFAULT" if packet.pts in index_of else "NONREF"
+            yield from codec.decode(packet)
+        yield from codec.decode(None)
+
+    due = iter(index_of)
+    display = None
+    for start, end in table.stretches(wanted):
+        for stored in decode_stretch(start, end):
+            if stored.pts not in index_of:
+                continue
+            if stored.pts != next(due, None):
+                raise _TableMisledError
+            display = display or Display.of(stream, stored)
+            time = float((stored.pts - int(table.pts[table.shown[0]])) * (stream.time_base or 0))
+            yield Frame(index_of[stored.pts], time, stored, display)
+    if next(due, None) is not None:
+        raise _TableMisledError
+
+
+def all_frames(path: Path, threads: int = 1) -> Iterator[Frame]:
+    """Every frame that can be decoded, one at a time."""
+    with open_video(path, threads) as (container, stream):
+        period = 1 / float(stream.guessed_rate or 25)
+        time = -period
+        for index, stored in enumerate(_decode_leniently(stream, demux(container, stream))):
+            stamped = stored.time if stored.pts is not None and container.format.name != "avi" else index * period
+            if index == 0:
+                display, origin = Display.of(stream, stored), stamped
+            time = stamped - origin if stamped - origin > time else time + period
+            yield Frame(index, time, stored, display)
+
+
+def _decode_leniently(stream: av.VideoStream, packets: Iterable[av.Packet]) -> Iterator[av.VideoFrame]:
+    # With frame threads an error surfaces late and takes good frames with it.
+    stream.thread_type = "SLICE"
+    for packet in chain(packets, [None]):
+        with suppress(av.FFmpegError):
+            yield from stream.codec_context.decode(packet)
