@@ -1,0 +1,3 @@
+from facetell.cli import main
+
+main()

@@ -1,0 +1,109 @@
+"""The command line: arguments and messages."""
+
+import logging
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+import facetell
+from facetell.errors import FacetellError
+
+app = typer.Typer(
+    help="Face forensics: train detectors of deepfakes, and answer videos within a time budget.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Recipe = Annotated[str, Option(help="A named set of settings: quick, dfdc-b4 or dfdc-b5.")]
+Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting. Repeatable.")]
+Runs = Annotated[list[Path], Option("--run", help="A run's folder, or a bundle. Repeat it for an ensemble.")]
+WorkerCount = Annotated[int | None, Option(help="Worker processes. By default one a core.")]
+Data = Annotated[Path, Argument(help="DFDC's layout, a folder with real/ and fake/, or a CSV.")]
+
+
+@app.command()
+def demo(
+    task: Annotated[str, Argument()] = "deepfake",
+    out: Annotated[Path, Option(help="Gets data/, run/ and submission.csv.")] = Path("demo"),
+) -> None:
+    """Make a small data set, train on it and write a submission. Downloads nothing."""
+    typer.echo(facetell.demo(task, out=out))
+
+
+@app.command()
+def prepare(
+    data: Data,
+    out: Annotated[Path, Option(help="The cache's folder.")],
+    recipe: Recipe = "quick",
+    settings: Settings = None,
+    workers: WorkerCount = None,
+) -> None:
+    """Turn labelled videos or photos into a face cache. Run it again to resume."""
+    facetell.prepare(data, out, recipe=recipe, settings=_pairs(settings), workers=workers)
+
+
+@app.command()
+def train(
+    task: Annotated[str, Argument(help="deepfake")],
+    data: Annotated[Path, Argument(help="A face cache, or anything that `prepare` takes.")],
+    out: Annotated[Path, Option(help="The run's folder.")],
+    recipe: Recipe = "quick",
+    settings: Settings = None,
+    fold: Annotated[list[int] | None, Option(help="Train this fold's model. Repeatable; by default all.")] = None,
+    seed: Annotated[list[int] | None, Option(help="Train a model with this seed. Repeatable; by default 0.")] = None,
+    budget: Annotated[str | None, Option(help="End within this time, such as 30m. The schedule adapts.")] = None,
+) -> None:
+    """Train a model for each fold. Run it again to resume."""
+    run = facetell.train(
+        task, data, out, recipe=recipe, settings=_pairs(settings), folds=fold, seeds=seed, budget=budget
+    )
+    typer.echo(f"{out} holds {len(run.members)} model(s)")
+
+
+@app.command()
+def predict(
+    inputs: Annotated[list[Path], Argument(help="Files, or folders of them.")],
+    runs: Runs,
+    out: Annotated[Path | None, Option(help="The submission to write. Without it, a table is printed.")] = None,
+    sample: Annotated[Path | None, Option(help="A sample submission, for the rows and column names.")] = None,
+    budget: Annotated[str | None, Option(help="End within this time, such as 9h. The effort adapts.")] = None,
+    frames: Annotated[int | None, Option(help="Frames a video. By default the run's setting.")] = None,
+    timeout: Annotated[str, Option(help="Give up on one file after this time.")] = "5m",
+    workers: WorkerCount = None,
+    runtime: Annotated[str, Option(help="auto, onnx, torch or cuda.")] = "auto",
+) -> None:
+    """Answer videos or photos. Run it again to resume."""
+    summary = facetell.submit(
+        inputs,
+        runs,
+        out,
+        sample=sample,
+        budget=budget,
+        frames=frames,
+        timeout=timeout,
+        workers=workers,
+        runtime=runtime,
+    )
+    if out is None:
+        typer.echo(summary.table().convert_dtypes().astype(object).fillna("").to_string(index=False))
+    typer.echo(summary, err=out is None)
+
+
+def _pairs(settings: list[str] | None) -> dict[str, str]:
+    if malformed := [setting for setting in settings or () if "=" not in setting]:
+        raise FacetellError(f"--set takes KEY=VALUE, not {malformed[0]!r}")
+    return {key.strip(): value.strip() for key, _, value in (setting.partition("=") for setting in settings or ())}
+
+
+def main() -> None:
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("facetell").setLevel(logging.INFO)
+    try:
+        app(prog_name="facetell")
+    except (FacetellError, OSError) as error:
+        sys.exit(f"error: {error}")

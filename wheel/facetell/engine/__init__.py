@@ -1,0 +1,1 @@
+"""Training, run folders, inference and submission. Nothing here knows which task it serves."""

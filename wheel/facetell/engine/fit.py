@@ -1,0 +1,146 @@
+"""The training loop for one model."""
+
+import logging
+import math
+import time
+from collections.abc import Callable, Iterable
+from itertools import islice
+from pathlib import Path
+
+import pandas as pd
+import torch
+from accelerate import Accelerator
+from timm.optim import param_groups_weight_decay
+from torch import Tensor, nn
+from tqdm.auto import tqdm
+
+from facetell.engine.batches import batch_count, in_order, loader, shuffled
+from facetell.engine.checkpoint import State, load_checkpoint, save_checkpoint
+from facetell.engine.schedule import advance, learning_rate
+from facetell.engine.task import Task
+from facetell.engine.training import Training
+from facetell.errors import FacetellError
+from facetell.machine import core_count, keep_freed_memory
+
+log = logging.getLogger(__name__)
+
+CHECKPOINT_EVERY = 60.0  # seconds
+_CURVE_SAMPLES = 1000  # held-out samples scored each epoch: enough for a curve, and cheap beside training
+_MAX_GRADIENT_NORM = 5.0
+_MAX_LOADERS = 8
+
+
+def fit(
+    task: Task,
+    trainee: nn.Module,
+    train_rows: pd.DataFrame,
+    held_out_rows: pd.DataFrame,
+    *,
+    seed: int,
+    checkpoint: Path,
+    deadline: float,
+    on_epoch: Callable[[list[dict[str, float]]], None],
+) -> None:
+    """Train in place, from the checkpoint if there is one, and end by `deadline` on the monotonic clock."""
+    keep_freed_memory()
+    settings = task.training
+    accelerator = Accelerator(mixed_precision=_precision())
+    on_gpu = accelerator.device.type == "cuda"
+    torch.backends.cudnn.benchmark = on_gpu
+    trainee.to(accelerator.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    plain_optimizer = _optimizer(trainee, settings)
+    state = load_checkpoint(checkpoint, trainee, plain_optimizer) if checkpoint.exists() else State()
+    model, optimizer = accelerator.prepare(trainee, plain_optimizer)
+
+    # On a CPU the network needs every core, and loading is a small part of the work.
+    loaders = min(core_count(), _MAX_LOADERS) if on_gpu else 0
+    samples = task.samples(train_rows, augment=True)
+    held_out = task.samples(held_out_rows.sample(frac=1, random_state=0).head(_CURVE_SAMPLES), augment=False)
+    held_out_batches = loader(held_out, in_order(len(held_out), settings.batch_size), 0, loaders // 2, on_gpu)
+    per_epoch = batch_count(len(samples), settings.batch_size)
+    total = per_epoch * settings.epochs
+    keys = shuffled(len(samples), settings.batch_size, seed, settings.epochs, skip=state.batch)
+    batches = iter(loader(samples, keys, seed, loaders, on_gpu))
+
+    def measure(batch: dict[str, Tensor]) -> dict[str, Tensor]:
+        return task.loss(model, {key: value.to(accelerator.device, non_blocking=True) for key, value in batch.items()})
+
+    saved = tick = time.monotonic()
+    pace = math.inf  # seconds a batch, at its best
+    with tqdm(
+        total=100,
+        desc=checkpoint.name.split(".")[0],
+        bar_format="{l_bar}{bar}| {elapsed}<{remaining}{postfix}",
+        initial=100 * state.progress,
+        disable=None,
+    ) as bar:
+        while state.progress < 1:
+            losses = [row.get("held_out_loss", row["loss"]) for row in state.history]
+            rate = learning_rate(settings, state.progress, losses)
+            for group in optimizer.param_groups:
+                group["lr"] = rate
+            torch.manual_seed(seed * 2**32 + state.batch)  # so that dropout repeats after a resume
+            model.train()
+            count = min(settings.accumulate, per_epoch - state.batch % per_epoch)
+            for batch in islice(batches, count):
+                measures = measure(batch)
+                accelerator.backward(measures["loss"] / count)
+                _add(state.sums, measures, 1)
+            if not math.isfinite(state.sums["loss"]):
+                raise FacetellError("training diverged: the loss is not a number. Try a lower learning_rate")
+            accelerator.clip_grad_norm_(model.parameters(), _MAX_GRADIENT_NORM)
+            optimizer.step()
+            optimizer.zero_grad()
+
+            step_seconds, tick = time.monotonic() - tick, time.monotonic()
+            pace = min(pace, step_seconds / count)
+            last_scoring = pace * len(held_out) / settings.batch_size / 2
+            state.batch += count
+            state.seconds += step_seconds
+            steps_left = math.ceil((total - state.batch) / settings.accumulate)
+            state.progress = advance(state.progress, steps_left, step_seconds, deadline - tick - last_scoring)
+            bar.set_postfix(loss=f"{state.sums['loss'] / state.sums['weight']:.3f}", refresh=False)
+            bar.update(100 * state.progress - bar.n)
+
+            if state.batch % per_epoch == 0 or state.progress == 1:
+                model.eval()
+                row = {"epoch": state.batch / per_epoch, "seconds": state.seconds, "learning_rate": rate}
+                row |= _means(state.sums) | _evaluate(measure, held_out_batches)
+                state.sums, state.history = {}, [*state.history, row]
+                log.info("  ".join(f"{name} {value:.4g}" for name, value in row.items()))
+                on_epoch(state.history)
+            if time.monotonic() - saved >= CHECKPOINT_EVERY or state.progress == 1:
+                save_checkpoint(checkpoint, trainee, plain_optimizer, state)
+                saved = time.monotonic()
+            tick = time.monotonic()
+    accelerator.unwrap_model(model, keep_fp32_wrapper=False)
+
+
+def _precision() -> str:
+    if not torch.cuda.is_available():
+        return "no"
+    return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+
+
+def _optimizer(model: nn.Module, settings: Training) -> torch.optim.Optimizer:
+    groups = param_groups_weight_decay(model, settings.weight_decay)
+    if settings.optimizer == "radam":
+        return torch.optim.RAdam(groups, settings.learning_rate, decoupled_weight_decay=True)
+    return torch.optim.AdamW(groups, settings.learning_rate, fused=True)
+
+
+@torch.no_grad()
+def _evaluate(measure: Callable[[dict[str, Tensor]], dict[str, Tensor]], batches: Iterable) -> dict[str, float]:
+    sums: dict[str, float] = {}
+    for batch in batches:
+        _add(sums, measure(batch), len(next(iter(batch.values()))))
+    return {f"held_out_{name}": value for name, value in _means(sums).items()}
+
+
+def _add(sums: dict[str, float], measures: dict[str, Tensor], weight: int) -> None:
+    for name, value in {"weight": 1.0, **{name: tensor.item() for name, tensor in measures.items()}}.items():
+        sums[name] = sums.get(name, 0.0) + value * weight
+
+
+def _means(sums: dict[str, float]) -> dict[str, float]:
+    return {name: value / sums["weight"] for name, value in sums.items() if name != "weight"}

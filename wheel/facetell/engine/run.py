@@ -1,0 +1,95 @@
+"""A run: a folder of trained models that describes itself."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from facetell.engine.task import Task
+from facetell.errors import FacetellError
+from facetell.files import fingerprint, sha256, write_json
+
+FORMAT = 1
+RUN_FILE = "run.json"
+FOLDS_FILE = "folds.csv"
+LOG_FILE = "log.csv"
+
+
+@dataclass(frozen=True)
+class Member:
+    """One trained model."""
+
+    fold: int
+    seed: int
+    weights: str  # safetensors
+    graph: str  # ONNX, with no weights of its own
+    extras: str | None  # safetensors of the parts that inference does not run
+    reference: list[float]  # the output for `runtime.reference_picture`
+    groups: list[str]  # that it trained on
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    task: Task
+    recipe: str
+    data: str  # a fingerprint of the table that it trains on
+    members: tuple[Member, ...]
+    hashes: dict[str, str]  # of each file that inference needs
+    notice: str | None = None  # shown whenever the run is used
+
+    @classmethod
+    def open(cls, path: Path, task_type: Callable[[str], Callable[..., Task]]) -> Run:
+        """Read a run from its folder or its JSON file. `task_type` gives the class for a task's name."""
+        file = path / RUN_FILE if path.is_dir() else path
+        if not file.exists():
+            raise FacetellError(f"{path}: not a run ({f'it has no {RUN_FILE}' if path.exists() else 'no such folder'})")
+        try:
+            stored = json.loads(file.read_text(encoding="utf-8"))
+            if stored["format"] > FORMAT:
+                raise FacetellError(f"{file}: format {stored['format']} needs a newer facetell")
+            task = task_type(stored["task"])(**stored["settings"])
+            members = tuple(Member(**member) for member in stored["models"])
+            details = {key: stored[key] for key in ("recipe", "data", "hashes", "notice")}
+            return cls(file.parent.absolute(), task, members=members, **details)
+        except (KeyError, TypeError, ValueError, ValidationError) as error:
+            raise FacetellError(f"{file}: damaged ({type(error).__name__}: {error})") from None
+
+    def save(self, name: str = RUN_FILE) -> None:
+        described: dict[str, Any] = {
+            "format": FORMAT,
+            "task": self.task.name,
+            "recipe": self.recipe,
+            "notice": self.notice,
+            "classes": self.task.classes,
+            "settings": asdict(self.task),
+            "data": self.data,
+            "hashes": self.hashes,
+            "models": [asdict(member) for member in self.members],
+        }
+        write_json(self.folder / name, described)
+
+    def with_member(self, member: Member) -> Run:
+        hashes = {name: sha256(self.folder / name) for name in (member.weights, member.graph)}
+        return replace(self, members=(*self.members, member), hashes=self.hashes | hashes)
+
+    def verify(self) -> None:
+        """Raise unless the run has a model and every file that inference needs is whole."""
+        if not self.members:
+            raise FacetellError(f"{self.folder}: no model has finished training. Run the same command again to resume")
+        for name, expected in self.hashes.items():
+            path = self.folder / name
+            if not path.is_file():
+                raise FacetellError(f"{path}: missing from the run")
+            if sha256(path) != expected:
+                raise FacetellError(f"{path}: damaged (its hash is not the one that the run recorded)")
+
+    @property
+    def identity(self) -> str:
+        """Changes with anything that can change an answer."""
+        return fingerprint(self.task.name, asdict(self.task), sorted(self.hashes.values()))

@@ -1,0 +1,102 @@
+"""Run a stored network: ONNX Runtime on a CPU, torch in half precision on a GPU."""
+
+import logging
+from collections.abc import Callable
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+
+from facetell.engine.run import Member, Run
+from facetell.engine.task import Task
+from facetell.errors import FacetellError, unknown
+from facetell.machine import gpu_count
+
+log = logging.getLogger(__name__)
+
+Network = Callable[[np.ndarray], np.ndarray]  # (N, size, size, 3) uint8 → (N, outputs)
+
+WEIGHTS_LOCATION = "weights"  # what a graph calls the safetensors file, whatever that is named on disk
+# How far an output may be from the reference, absolute and relative. Half precision keeps three digits a layer.
+_TOLERANCES = {"onnx": 2e-3, "torch": 2e-3, "cuda": 0.1}
+
+
+def choose_runtime(name: str = "auto") -> str:
+    if name == "auto":
+        if gpu_count():
+            return "cuda"
+        if find_spec("onnxruntime"):
+            return "onnx"
+        log.warning("ONNX Runtime is not installed: running in torch, which is slower")
+        return "torch"
+    if name not in _TOLERANCES:
+        raise unknown("runtime", name, ["auto", *_TOLERANCES])
+    if name == "cuda" and not gpu_count():
+        raise FacetellError("the cuda runtime needs a GPU, and torch sees none")
+    return name
+
+
+def reference_picture(size: int) -> np.ndarray:
+    """A batch of one picture of ramps, in whole numbers so that it is the same on every machine."""
+    y, x = np.mgrid[:size, :size] * 128 // size
+    return (np.stack([x + y, 64 + x, 64 + y], axis=-1) + (x * y % 8)[..., None]).clip(0, 255).astype(np.uint8)[None]
+
+
+def load_network(run: Run, member: Member, runtime: str, threads: int) -> Network:
+    """Load one model, and check that it still computes what it did when it was trained."""
+    weights = run.folder / member.weights
+    network: Network
+    if runtime == "onnx":
+        network = OnnxNetwork(run.folder / member.graph, weights, threads)
+    else:
+        network = TorchNetwork(run.task, weights, "cuda" if runtime == "cuda" else "cpu")
+    output = network(reference_picture(run.task.size))[0]
+    if not np.allclose(output, member.reference, rtol=_TOLERANCES[runtime], atol=_TOLERANCES[runtime]):
+        raise FacetellError(
+            f"{weights}: gives {output.tolist()} in the {runtime} runtime where training gave {member.reference}. "
+            "A library version has changed the numbers: install the ones used in training, or try another --runtime"
+        )
+    return network
+
+
+class OnnxNetwork:
+    def __init__(self, graph: Path, weights: Path, threads: int) -> None:
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        options.add_session_config_entry("session.force_spinning_stop", "1")  # the decoder needs the cores next
+        content = np.fromfile(weights, np.uint8)
+        options.add_external_initializers_from_files_in_memory([WEIGHTS_LOCATION], [content], [len(content)])
+        self._session = onnxruntime.InferenceSession(graph.read_bytes(), options, ["CPUExecutionProvider"])
+
+    def __call__(self, pixels: np.ndarray) -> np.ndarray:
+        # One picture at a time is twice as fast as a batch of eight, whose activations outgrow the cache.
+        return np.concatenate([self._session.run(None, {"pixels": picture[None]})[0] for picture in pixels])
+
+
+class TorchNetwork:
+    def __init__(self, task: Task, weights: Path, device: str) -> None:
+        import torch
+        from safetensors.torch import load_file
+
+        self._device = device
+        self.batch_size = 64 if device == "cuda" else 4
+        self.module = task.network(fresh=False)
+        self.module.load_state_dict(load_file(weights))
+        self.module.eval().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def __call__(self, pixels: np.ndarray) -> np.ndarray:
+        import torch
+
+        half = torch.autocast(self._device, torch.float16, enabled=self._device == "cuda")
+        while True:
+            try:
+                with torch.inference_mode(), half:
+                    batches = torch.from_numpy(pixels).split(self.batch_size)
+                    return torch.cat([self.module(batch.to(self._device)) for batch in batches]).float().cpu().numpy()
+            except torch.OutOfMemoryError:
+                if min(self.batch_size, len(pixels)) == 1:
+                    raise
+                self.batch_size = min(self.batch_size, len(pixels)) // 2
+            torch.cuda.empty_cache()

@@ -1,0 +1,113 @@
+"""Answer many files within a time budget, with a valid submission on disk at every moment."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tqdm.auto import tqdm
+
+from facetell import __version__
+from facetell.engine.ledger import Ledger, Result, report_path
+from facetell.engine.plan import Plan
+from facetell.engine.predictor import Predictor, check_ensemble, usual_effort
+from facetell.engine.run import Run
+from facetell.engine.runtime import choose_runtime
+from facetell.engine.sheet import lay_out
+from facetell.engine.task import Effort
+from facetell.engine.workers import Workers
+from facetell.errors import FacetellError
+from facetell.files import fingerprint
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True)
+class Summary:
+    ledger: Ledger
+    reused: int
+    seconds: float
+
+    def table(self) -> pd.DataFrame:
+        """The report, with each file's answer after its id."""
+        import pandas as pd
+
+        sheet, (header, rows) = self.ledger.sheet, self.ledger.report()
+        names = [name for column, name in enumerate(sheet.columns) if column != sheet.id_column]
+        answers = pd.DataFrame([cells for _, cells, _ in self.ledger.rows()], columns=names)
+        report = pd.DataFrame(rows, columns=header)
+        return pd.concat([report[["id"]], answers, report.drop(columns="id")], axis=1)
+
+    def __str__(self) -> str:
+        statuses = ", ".join(f"{count} {status}" for status, count in self.ledger.statuses().most_common())
+        reused = f", {self.reused} from an earlier attempt" if self.reused else ""
+        where = f". Wrote {self.ledger.out} and {report_path(self.ledger.out).name}" if self.ledger.out else ""
+        return f"{len(self.ledger.sheet.rows)} row(s) in {self.seconds:.1f} s: {statuses}{reused}{where}"
+
+
+def submit(
+    runs: Sequence[Run],
+    inputs: Sequence[Path],
+    *,
+    out: Path | None,
+    sample: Path | None,
+    deadline: float,
+    frames: int | None,
+    timeout: float,
+    workers: int | None,
+    runtime: str,
+) -> Summary:
+    """`deadline` is on the monotonic clock, and infinite where there is no budget."""
+    began = time.monotonic()
+    check_ensemble(runs)
+    task, usual, runtime = runs[0].task, usual_effort(runs, frames), choose_runtime(runtime)
+    sheet = lay_out(task, inputs, sample)
+    if out and (out.is_dir() or any(path and path.resolve() == out.resolve() for path in (sample, *inputs))):
+        raise FacetellError(f"{out}: the submission needs a file of its own, not a folder or an input")
+    ledger = Ledger(task, sheet, out, fingerprint(__version__, runtime, usual, [run.identity for run in runs]))
+    ledger.resume(only=None if math.isfinite(deadline) else usual)
+    reused = len(ledger.results)
+    ledger.write()
+
+    plan = Plan(ledger, usual, deadline, timeout)
+    try:
+        with Workers(partial(_start, runs, runtime), plan.most_jobs, workers) as pool:
+            _work_through(plan, pool)
+        ledger.unanswered = Result("out_of_time", "the budget ran out before its turn")
+    finally:
+        ledger.write()
+    summary = Summary(ledger, reused, time.monotonic() - began)
+    if not ledger.statuses()["ok"]:
+        name, _, result = next(ledger.rows())
+        raise FacetellError(f"no file got an answer. {name}: {result.reason}\n{summary}")
+    return summary
+
+
+def _work_through(plan: Plan, pool: Workers) -> None:
+    ledger = plan.ledger
+    with tqdm(total=len(ledger.files), initial=len(ledger.results), unit="file", disable=None) as bar:
+        while plan.seconds_left > 0:
+            while pool.idle and (job := plan.next_job(len(pool), pool.running)):
+                pool.give(job, plan.timeout_for(job[1]))
+            if not pool.running and (pool.idle or not plan.most_jobs):
+                break
+            for outcome in pool.collect(min(plan.seconds_left, 1.0)):
+                plan.record(outcome)
+            bar.update(len(ledger.results) - bar.n)
+            ledger.write_if_due()
+
+
+def _start(runs: Sequence[Run], runtime: str, threads: int) -> Callable[[tuple[Path, Effort]], tuple]:
+    predictor = Predictor(runs, runtime, threads)
+
+    def answer(job: tuple[Path, Effort]) -> tuple:
+        scored = predictor.score(*job)
+        return runs[0].task.answer(scored.score).cells, scored.counts, scored.network_seconds
+
+    return answer

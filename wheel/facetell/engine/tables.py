@@ -1,0 +1,59 @@
+"""Read a CSV as people save it: any separator, letter case, blank rows, a title above the header."""
+
+import csv
+import io
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from facetell.errors import FacetellError
+
+_SEPARATORS = ",;\t|"
+_HEADER_WITHIN = 20  # rows
+_MAX_BYTES = 2**30
+
+
+@dataclass(frozen=True)
+class Table:
+    header: list[str]
+    rows: dict[int, list[str]]  # by line number. Cells stay text, so that ids keep their leading zeros.
+
+
+def read_table(path: Path, is_header: Callable[[list[str]], bool], expected: str) -> Table:
+    """The rows under the first one that `is_header` accepts, given its cells in lower case."""
+    try:
+        if path.stat().st_size > _MAX_BYTES:
+            raise FacetellError(f"{path}: over the limit of 1 GB for a table")
+        text = path.read_text(encoding="utf-8-sig")
+        for separator in _SEPARATORS:
+            reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+            filled = (cells for cells in map(_trimmed, reader) if cells)
+            for header in islice(filled, _HEADER_WITHIN):
+                if is_header([cell.lower() for cell in header]):
+                    return _checked(path, Table(header, {reader.line_num: cells for cells in filled}))
+    except OSError as error:
+        raise FacetellError(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise FacetellError(f"{path}: not UTF-8 text. Save it as 'CSV UTF-8'") from None
+    except csv.Error as error:
+        raise FacetellError(f"{path}: not a CSV file ({error})") from None
+    raise FacetellError(f"{path}: found no header with {expected}")
+
+
+def _trimmed(cells: list[str]) -> list[str]:
+    cells = [cell.strip() for cell in cells]
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
+
+
+def _checked(path: Path, table: Table) -> Table:
+    width = len(table.header)
+    if not table.rows:
+        raise FacetellError(f"{path}: no rows under the header")
+    for line, cells in table.rows.items():
+        if len(cells) > width:
+            raise FacetellError(f"{path}, line {line}: {len(cells)} cells under a header of {width}")
+        cells += [""] * (width - len(cells))
+    return table

@@ -1,0 +1,109 @@
+"""Train a run: a model for each fold and seed, picking up where an earlier attempt stopped."""
+
+import logging
+import math
+import time
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import pandas as pd
+import torch
+
+from facetell.engine.export import export
+from facetell.engine.fit import fit
+from facetell.engine.folds import assign_folds
+from facetell.engine.run import FOLDS_FILE, LOG_FILE, Run
+from facetell.engine.settings import flatten
+from facetell.engine.task import Task
+from facetell.errors import FacetellError
+from facetell.files import atomic, copy, fingerprint, sha256, write_csv
+
+log = logging.getLogger(__name__)
+
+_EXPORT_SECONDS_PER_TENSOR = 0.03
+
+
+def train_run(
+    task: Task,
+    table: pd.DataFrame,
+    folder: Path,
+    earlier: Run | None,
+    *,
+    recipe: str,
+    folds: Sequence[int],
+    seeds: Sequence[int],
+    deadline: float,
+    notice: str | None,
+) -> Run:
+    table = table.assign(fold=assign_folds(table, task.training.folds))
+    data = fingerprint(table[["id", "target", "group", "fold", "version"]].to_numpy().tolist())
+    run = _resumed(earlier, task, data) or _created(folder, task, recipe, data, notice)
+    columns = ["id", "path", "target", "group", "fold"]
+    write_csv(folder / FOLDS_FILE, columns, table[columns].itertuples(index=False))
+
+    done = {(member.fold, member.seed) for member in run.members}
+    due = [pair for pair in dict.fromkeys((fold, seed) for seed in seeds for fold in folds) if pair not in done]
+    log.info("Training %d model(s) on %d items in %d groups", len(due), len(table), table["group"].nunique())
+    for turn, (fold, seed) in enumerate(due):
+        held_out = (table["fold"] == fold) & (task.training.folds > 1)
+        rows = table[~held_out]
+        if rows["target"].nunique() < table["target"].nunique():
+            raise FacetellError(f"fold {fold} holds all of one class, leaving none to train on. Use more groups")
+        now = time.monotonic()
+        share = (deadline - now) / (len(due) - turn)
+        name = f"fold{fold}-seed{seed}"
+        checkpoint = folder / f"{name}.checkpoint.safetensors"
+        torch.manual_seed(seed)
+        network = task.network(fresh=True)
+        trainee = task.trainee(network)
+        to_export = 3 + _EXPORT_SECONDS_PER_TENSOR * len(network.state_dict())
+        on_epoch = partial(_write_log, folder / LOG_FILE, name)
+        fit(
+            task,
+            trainee,
+            rows,
+            table[held_out],
+            seed=seed,
+            checkpoint=checkpoint,
+            deadline=now + share - to_export,
+            on_epoch=on_epoch,
+        )
+        run = export(run, name, network, trainee, fold, seed, sorted(rows["group"].unique()))
+        checkpoint.unlink()
+    if math.isfinite(deadline) and (late := time.monotonic() - deadline) > 1:
+        log.warning("The budget was %.0f s too short even for preparing, a step of each model and storing them", late)
+    return run
+
+
+def _resumed(earlier: Run | None, task: Task, data: str) -> Run | None:
+    # A run that failed before it learned anything has nothing to protect.
+    if earlier is None or not (earlier.members or any(earlier.folder.glob("*.checkpoint.safetensors"))):
+        return None
+    before, now = flatten(earlier.task), flatten(task)
+    # The shrink factor plays no part in training, and is fitted afterwards.
+    if changed := [name for name in now if now[name] != before.get(name) and name != "shrink"]:
+        changes = ", ".join(f"{name} was {before.get(name)} and is now {now[name]}" for name in changed)
+        raise FacetellError(f"{earlier.folder} holds a run with other settings ({changes}). Choose another folder")
+    if earlier.data != data:
+        raise FacetellError(f"{earlier.folder} holds a run on other data, or the data changed. Choose another folder")
+    return earlier
+
+
+def _created(folder: Path, task: Task, recipe: str, data: str, notice: str | None) -> Run:
+    hashes = {}
+    for asset in task.assets():
+        copy(asset, folder / asset.name)
+        hashes[asset.name] = sha256(asset)
+    run = Run(folder.absolute(), task, recipe, data, (), hashes, notice)
+    run.save()
+    return run
+
+
+def _write_log(path: Path, model: str, history: list[dict[str, float]]) -> None:
+    curves = pd.DataFrame([{"model": model, **row} for row in history])
+    if path.exists():
+        earlier = pd.read_csv(path)
+        curves = pd.concat([earlier[earlier["model"] != model], curves])
+    with atomic(path) as scratch:
+        curves.to_csv(scratch, index=False, float_format="%.6g")

@@ -1,0 +1,20 @@
+"""The settings of the trainer, which every task's recipe holds."""
+
+from typing import Literal
+
+from pydantic import ConfigDict, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic.dataclasses import dataclass
+
+STRICT = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+@dataclass(frozen=True, config=STRICT)
+class Training:
+    folds: PositiveInt = 5  # 1 trains on everything
+    epochs: PositiveInt = 10
+    batch_size: PositiveInt = 32
+    accumulate: PositiveInt = 1  # batches per optimiser step
+    optimizer: Literal["adamw", "radam"] = "adamw"
+    learning_rate: PositiveFloat = 1e-3
+    weight_decay: NonNegativeFloat = 0.01
+    schedule: Literal["cosine", "plateau"] = "cosine"

@@ -1,0 +1,212 @@
+"""Worker processes in which a hang, a crash or running out of memory costs one job alone."""
+
+import math
+import os
+import re
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, Self
+
+from loky import BrokenProcessPool, ProcessPoolExecutor
+
+from facetell.errors import FacetellError, ItemError
+from facetell.machine import core_count, gpu_count, keep_freed_memory
+
+Handler = Callable[[Any], Any]
+Start = Callable[[int], Handler]  # called once in each worker, with the number of threads that it may use
+
+DEFAULT_TIMEOUT = 300.0
+RECYCLE_AFTER = 500  # jobs: decoders leak a little on odd files
+LOST = ("timeout", "crashed")  # statuses that may not be the file's fault
+_START_TIMEOUT = 600.0
+_START_TRIES = 3
+_WORKERS_PER_GPU = 6  # each holds its own copy of the models there
+
+
+@dataclass(frozen=True)
+class Outcome:
+    job: Any
+    status: str  # "ok", or why not
+    reason: str
+    value: Any
+    seconds: float
+
+
+@dataclass(eq=False)
+class _Slot:
+    """One process, in an executor of its own so that its death breaks no other job."""
+
+    gpu: str | None
+    executor: ProcessPoolExecutor | None = None
+    future: Future | None = None
+    job: Any = None  # None while it starts up
+    since: float = 0.0
+    timeout: float = 0.0
+    jobs_done: int = 0
+    failed_starts: int = 0
+
+
+class Workers:
+    """A context manager. Workers are started afresh, never forked, and do not run the caller's script again."""
+
+    def __init__(self, start: Start, jobs: int, count: int | None = None) -> None:
+        if count is not None and count < 1:
+            raise FacetellError(f"workers must be at least 1, not {count}")
+        gpus = _gpu_names()
+        cores = core_count()
+        count = min(jobs, count or (min(cores, _WORKERS_PER_GPU * len(gpus)) if gpus else cores))
+        self._threads = max(1, cores // max(count, 1))
+        self._start = partial(start, self._threads)
+        self._slots = [_Slot(gpus[number % len(gpus)] if gpus else None) for number in range(count)]
+        self._ever_started = False
+
+    def __enter__(self) -> Self:
+        for slot in self._slots:
+            self._restart(slot)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for slot in self._slots:
+            _stop(slot)
+
+    def __len__(self) -> int:
+        return len(self._slots)
+
+    @property
+    def idle(self) -> int:
+        return sum(slot.future is None for slot in self._slots)
+
+    @property
+    def running(self) -> int:
+        return sum(slot.job is not None for slot in self._slots)
+
+    def give(self, job: Any, timeout: float) -> None:
+        """Hand a job to an idle worker."""
+        slot = next(slot for slot in self._slots if slot.future is None)
+        _submit(slot, job, timeout)
+
+    def collect(self, patience: float = math.inf) -> list[Outcome]:
+        """Wait until a job ends, a worker comes up or `patience` seconds pass."""
+        busy = {slot.future: slot for slot in self._slots if slot.future}
+        soonest = min((slot.since + slot.timeout - time.monotonic() for slot in busy.values()), default=0)
+        wait(busy, max(0, min(patience, soonest, threading.TIMEOUT_MAX)), FIRST_COMPLETED)
+        outcomes = []
+        for future, slot in busy.items():
+            seconds = time.monotonic() - slot.since
+            if future.done() or seconds >= slot.timeout:
+                outcome = Outcome(slot.job, *_result(future, slot.timeout), seconds)
+                slot.future = slot.job = None
+                if outcome.job is None:
+                    self._after_start(slot, outcome)
+                    continue
+                outcomes.append(outcome)
+                slot.jobs_done += 1
+                if outcome.status in LOST or slot.jobs_done >= RECYCLE_AFTER:
+                    self._restart(slot)
+        return outcomes
+
+    def map(self, jobs: Sequence[Any], timeout: float) -> Iterator[Outcome]:
+        """The outcome of every job, as they end."""
+        waiting = list(reversed(jobs))
+        while waiting or self.running:
+            while waiting and self.idle:
+                self.give(waiting.pop(), timeout)
+            yield from self.collect()
+
+    def _after_start(self, slot: _Slot, outcome: Outcome) -> None:
+        if outcome.status == "ok":
+            self._ever_started, slot.failed_starts = True, 0
+            return
+        # Once a worker has come up, the set-up is sound: this is likely to be a shortage of memory.
+        slot.failed_starts += 1
+        if (self._ever_started or outcome.status == "crashed") and slot.failed_starts < _START_TRIES:
+            self._restart(slot)
+        elif self._ever_started and len(self._slots) > 1:
+            _stop(slot)
+            self._slots.remove(slot)
+        else:
+            raise FacetellError(f"a worker could not start: {outcome.reason}")
+
+    def _restart(self, slot: _Slot) -> None:
+        _stop(slot)
+        # Left alone, each library in each worker would take every core.
+        limits = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM")
+        environment = dict.fromkeys(limits, str(self._threads))
+        if slot.gpu is not None:
+            environment["CUDA_VISIBLE_DEVICES"] = slot.gpu
+        slot.executor = ProcessPoolExecutor(
+            1, initializer=_settle, initargs=(self._start, os.getpid()), env=environment
+        )
+        slot.jobs_done = 0
+        _submit(slot, None, _START_TIMEOUT)
+
+
+def _gpu_names() -> list[str]:
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return [visible.split(",")[number] if visible else str(number) for number in range(gpu_count())]
+
+
+def _submit(slot: _Slot, job: Any, timeout: float) -> None:
+    assert slot.executor is not None
+    slot.job, slot.since, slot.timeout = job, time.monotonic(), timeout
+    try:
+        slot.future = slot.executor.submit(_handle, job)
+    except BrokenProcessPool as error:  # it died between two jobs
+        slot.future = Future()
+        slot.future.set_exception(error)
+
+
+def _stop(slot: _Slot) -> None:
+    if slot.executor is not None:
+        slot.executor.shutdown(kill_workers=True)
+
+
+def _result(future: Future, timeout: float) -> tuple[str, str, Any]:
+    if not future.done():
+        return "timeout", f"no answer within {timeout:.0f} s", None
+    try:
+        return future.result()
+    except BrokenProcessPool as error:
+        signal_name = re.search(r"\{(SIG\w+)", str(error))
+        return "crashed", f"the worker died{f' of {signal_name[1]}' if signal_name else ''}", None
+
+
+# What follows runs in the workers.
+
+_handler: Callable[[], Handler]
+
+
+def _settle(start: Callable[[], Handler], parent: int) -> None:
+    global _handler
+    _handler = cache(start)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
+    keep_freed_memory()
+    with suppress(OSError):  # when memory runs out, Linux is to kill a worker and not the parent
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
+
+
+def _die_with(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    os._exit(1)
+
+
+def _handle(job: Any) -> tuple[str, str, Any]:
+    try:
+        handler = _handler()
+        return "ok", "", None if job is None else handler(job)
+    except ItemError as error:
+        return error.status, error.reason, None
+    except FacetellError as error:
+        return "error", str(error), None
+    except Exception as error:
+        # Nobody foresaw this, so the process cannot be trusted with another job: a CUDA error, for one, sticks.
+        return "crashed", f"{type(error).__name__}: {error}", None

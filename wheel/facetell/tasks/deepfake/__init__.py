@@ -1,0 +1,1 @@
+"""Video or face picture → the probability of a fake."""

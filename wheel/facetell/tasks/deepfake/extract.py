@@ -1,0 +1,67 @@
+"""What a worker does for one item while the face cache is made."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from facetell.errors import FacetellError, ItemError
+from facetell.media.faces import FaceDetector
+from facetell.media.images import is_picture, square_around
+from facetell.media.video import evenly, sample_frames
+from facetell.tasks.deepfake.entry import Entry, Face, capped, write_entry
+from facetell.tasks.deepfake.footage import Footage
+from facetell.tasks.deepfake.pairs import paired_faces
+
+
+@dataclass(frozen=True)
+class Job:
+    path: Path
+    entry: Path
+    original: Path | None  # its entry
+
+
+class Extractor:
+    def __init__(self, detector: str, frames: int, margin: float, threads: int) -> None:
+        self._detector = FaceDetector(detector)
+        self._frames = frames
+        self._margin = margin
+        self._threads = threads
+
+    def __call__(self, job: Job) -> None:
+        try:
+            people, facts = self._paired(job) or self._detected(job.path)
+        except ItemError as error:  # stored too, so that a resume does not try again
+            people, facts = [], {"status": error.status, "reason": error.reason}
+        try:
+            write_entry(job.entry, people, **facts)
+        except OSError as error:
+            raise FacetellError(f"{job.entry.parent}: cannot write the face cache: {error.strerror}") from None
+
+    def _paired(self, job: Job) -> tuple[list[list[Face]], dict] | None:
+        if job.original is None or not job.original.exists():
+            return None
+        with Entry(job.original) as original:
+            people = original.people and paired_faces(job.path, original, self._threads)
+        return (people, {}) if people else None
+
+    def _detected(self, path: Path) -> tuple[list[list[Face]], dict]:
+        length = 1
+
+        def choose(offered: np.ndarray) -> np.ndarray:
+            nonlocal length
+            length = len(offered)
+            return evenly(self._frames)(offered)
+
+        if is_picture(path):
+            footage = Footage.read(path, 1)
+        else:
+            footage = Footage(path, sample_frames(path, choose, threads=self._threads))
+        people = []
+        for track in footage.tracks(self._detector):
+            frames = [footage.frames[position] for position in track.frames]
+            rects = [square_around(box, self._margin) for box in track.boxes]
+            people.append(
+                [Face(frame.index, rect, capped(frame.crop(rect))) for frame, rect in zip(frames, rects, strict=True)]
+            )
+        return people, {"size": footage.frames[0].size, "length": length}

@@ -1,0 +1,160 @@
+"""Turn labelled media into a face cache."""
+
+from __future__ import annotations
+
+import logging
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from tqdm.auto import tqdm
+
+from facetell.engine.workers import DEFAULT_TIMEOUT, Workers
+from facetell.errors import FacetellError, ItemError
+from facetell.files import as_text, fingerprint, stamp, write_csv
+from facetell.machine import core_count
+from facetell.media.faces import FaceDetector, default_detector
+from facetell.media.images import is_picture, read_image
+from facetell.tasks.deepfake.cache import FAILURES_FILE, Cache
+from facetell.tasks.deepfake.entry import Entry
+from facetell.tasks.deepfake.extract import Extractor, Job
+from facetell.tasks.deepfake.footage import Footage, crop_margin
+from facetell.tasks.deepfake.sources import list_items
+
+if TYPE_CHECKING:
+    from facetell.tasks.deepfake.task import Deepfake
+
+log = logging.getLogger(__name__)
+
+_MARGIN_SAMPLE = 100  # pictures
+
+Failures = dict[str, tuple[str, str]]  # id → status, reason
+
+
+def prepare(task: Deepfake, data: Path, folder: Path, workers: int | None = None) -> Cache:
+    """Make or bring up to date the cache in `folder`. Items that it already holds are not read again."""
+    table = list_items(data)
+    earlier = Cache.open(folder)
+    detector = task.detector or (earlier.detector if earlier else default_detector())
+    pictures = table["path"].map(lambda path: is_picture(Path(path)))
+    margin = _margin_of_crops(table.loc[pictures, "path"], detector, task.pictures)
+    cache = Cache(folder.absolute(), detector, task.cache_frames, task.cache_margin, margin)
+    cache.begin()
+
+    in_place = pictures & (margin is not None)
+    table = _with_entries(table, in_place, cache)
+    failures: Failures = dict.fromkeys(table.loc[table["stamp"].isna(), "id"], ("missing", "no such file"))
+    present = table["stamp"].notna()
+    failures |= _check_crops(table[in_place & present])
+    lost = _extract(table[~in_place & present], cache, workers)
+    masked = set(table.loc[in_place & (table["original_path"] != ""), "id"])
+    for row in table[~in_place & present].itertuples():
+        if cache.folder / row.entry in lost:
+            failures[row.id] = lost[cache.folder / row.entry]
+            continue
+        with Entry(cache.folder / row.entry) as entry:
+            if not entry.people:
+                failures[row.id] = entry.facts["status"], entry.facts["reason"]
+            elif any(face["masked"] for faces in entry.people for face in faces):
+                masked.add(row.id)
+
+    _report(failures, len(table), cache)
+    usable = table[~table["id"].isin(failures)]
+    cache.finish(usable.drop(columns=["stamp", "original_entry"]).assign(masked=usable["id"].isin(masked)))
+    log.info("%s: %d item(s) ready, %d of them with masks", folder, len(usable), len(masked))
+    return cache
+
+
+def _margin_of_crops(paths: pd.Series, detector: str, pictures: str | None) -> float | None:
+    """The margin of ready-made face crops. None if the pictures are whole photos, or there are none."""
+    if paths.empty or pictures == "photos":
+        return None
+    finder, margins = FaceDetector(detector), []
+    for path in paths.sample(min(len(paths), _MARGIN_SAMPLE), random_state=0):
+        with suppress(ItemError):
+            footage = Footage.read(Path(path), 1)
+            margins.append(crop_margin(footage.frames[0], footage.tracks(finder)[0].boxes[0]))
+    of_crops = [margin for margin in margins if margin is not None]
+    if pictures is None and len(of_crops) <= len(margins) / 2:
+        return None
+    if not of_crops:
+        raise FacetellError(f"{detector} finds no face that fills its picture, so these cannot be taken as crops")
+    margin = round(max(0.0, float(np.median(of_crops))), 2)
+    log.info("The pictures are ready-made face crops, with a margin of about %.2f", margin)
+    return margin
+
+
+def _with_entries(table: pd.DataFrame, in_place: pd.Series, cache: Cache) -> pd.DataFrame:
+    """Name each item's entry after all that it depends on, so that a stale one is never found."""
+    stamps = {name: stamp(Path(path)) for name, path in zip(table["id"], table["path"], strict=True)}
+    paths = dict(zip(table["id"], table["path"], strict=True))
+    real = set(table.loc[table["target"] == 0, "id"])
+    originals = [name if name in real and stamps[name] else "" for name in table["original"]]
+    settings = cache.detector, cache.frames, cache.margin
+    versions = [
+        fingerprint(settings, name, stamps[name], original, stamps.get(original))
+        for name, original in zip(table["id"], originals, strict=True)
+    ]
+    entries = ["" if stays else f"faces/{name[:2]}/{name}.zip" for name, stays in zip(versions, in_place, strict=True)]
+    entry_of = dict(zip(table["id"], entries, strict=True))
+    return table.assign(
+        stamp=table["id"].map(stamps),
+        version=versions,
+        entry=entries,
+        original_entry=[entry_of.get(name, "") for name in originals],
+        original_path=[paths[name] if name and not entry_of[name] else "" for name in originals],
+    )
+
+
+def _check_crops(table: pd.DataFrame) -> Failures:
+    def problem(path: str) -> tuple[str, str] | None:
+        try:
+            read_image(Path(path))
+        except ItemError as error:
+            return error.status, error.reason
+        return None
+
+    with ThreadPoolExecutor(core_count()) as pool:
+        problems = _progress(pool.map(problem, table["path"]), "checking crops", len(table))
+        return {name: found for name, found in zip(table["id"], problems, strict=True) if found}
+
+
+def _extract(table: pd.DataFrame, cache: Cache, count: int | None) -> dict[Path, tuple[str, str]]:
+    """Write the entries that are not there yet. Returns those whose worker hung or died."""
+    jobs = [
+        Job(Path(row.path), cache.folder / row.entry, cache.folder / row.original_entry if row.original_entry else None)
+        for row in table.itertuples()
+    ]
+    jobs = [job for job in jobs if not job.entry.exists()]
+    lost = {}
+    start = partial(Extractor, cache.detector, cache.frames, cache.margin)
+    with Workers(start, len(jobs), count) as workers, _progress(None, "finding faces", len(jobs)) as bar:
+        for needs_original in (False, True):  # originals first: their fakes reuse their boxes
+            for outcome in workers.map([job for job in jobs if bool(job.original) == needs_original], DEFAULT_TIMEOUT):
+                if outcome.status == "error":
+                    raise FacetellError(outcome.reason)
+                if outcome.status != "ok":
+                    lost[outcome.job.entry] = outcome.status, outcome.reason
+                bar.update()
+    return lost
+
+
+def _progress(items: Any, label: str, total: int) -> tqdm:
+    return tqdm(items, label, total, disable=None if total else True, unit="file")
+
+
+def _report(failures: Failures, total: int, cache: Cache) -> None:
+    file = cache.folder / FAILURES_FILE
+    rows = [(as_text(name), *failure) for name, failure in sorted(failures.items())]
+    write_csv(file, ["id", "status", "reason"], rows)
+    if len(failures) == total:
+        raise FacetellError(f"none of the {total} item(s) can be used. {rows[0][0]}: {rows[0][2]}. See {file}")
+    if failures:
+        kinds = Counter(status for status, _ in failures.values())
+        summary = ", ".join(f"{count} {status}" for status, count in kinds.most_common())
+        log.warning("%d of %d item(s) left out (%s). See %s", len(failures), total, summary, file)

@@ -1,0 +1,130 @@
+"""List labelled media from the DFDC layout, from real/ and fake/ folders, or from a CSV."""
+
+import json
+import logging
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
+
+from facetell.engine.tables import read_table
+from facetell.errors import FacetellError
+from facetell.files import list_files
+from facetell.media.images import PICTURE_SUFFIXES
+from facetell.media.video import VIDEO_SUFFIXES
+from facetell.tasks.deepfake.groups import groups_from_names, join_groups, originals_from_names
+
+log = logging.getLogger(__name__)
+
+_CLASSES = {"real": 0, "fake": 1}
+_LABELS = _CLASSES | {"0": 0, "1": 1, "0.0": 0, "1.0": 1}
+_PATH_COLUMNS = ("path", "filepath", "file", "filename", "video", "image")
+_LABEL_COLUMNS = ("label", "target", "class")
+_HELD_BACK = {"val", "valid", "validation", "test"}
+
+
+class _Item(NamedTuple):
+    id: str
+    path: str
+    target: int
+    original: str = ""  # the id of the item that a fake was made from, whether or not that is here
+    group: str = ""
+    part: str = ""  # DFDC's
+
+
+def list_items(data: Path) -> pd.DataFrame:
+    """A table of id, path, target, original, group and part. A fake shares a group with its original."""
+    data = data.absolute()
+    if not data.exists():
+        raise FacetellError(f"{data}: no such file or folder")
+    if not data.is_dir():
+        table = pd.DataFrame(_from_csv(data))
+    else:
+        files = list_files(data, VIDEO_SUFFIXES | PICTURE_SUFFIXES | {".json"})
+        if metadata := [path for path in files if path.name.lower() == "metadata.json"]:
+            table = pd.DataFrame(_from_dfdc(data, metadata))
+        else:
+            table = pd.DataFrame(_from_folders(data, [path for path in files if path.suffix.lower() != ".json"]))
+            if not table.empty:
+                table["original"] = originals_from_names(table)
+    if table.empty:
+        raise FacetellError(
+            f"{data}: found no labelled media. Expected DFDC's metadata.json, real/ and fake/ folders, or a CSV"
+        )
+    groups = table["group"] if (table["group"] != "").all() else groups_from_names(table)
+    families = table["original"].where(table["original"] != "", table["id"])
+    return table.assign(group=join_groups(groups, families)).sort_values("id", ignore_index=True)
+
+
+def _from_dfdc(root: Path, metadata: list[Path]) -> Iterator[_Item]:
+    parts = {file.parent: _read_metadata(file) for file in metadata}
+    # Names are unique in DFDC, and an original may lie in another part. Where they are not, the folder tells.
+    copies = Counter(name for entries in parts.values() for name in entries)
+    for folder, entries in parts.items():
+        part = folder.relative_to(root).as_posix()
+        for name, (target, original) in entries.items():
+            name_id, original_id = (f"{part}/{file}" if copies[file] > 1 else file for file in (name, original))
+            yield _Item(name_id, f"{folder}/{name}", target, original_id, original or name, part)
+
+
+def _read_metadata(file: Path) -> dict[str, tuple[int, str]]:
+    try:
+        entries = json.loads(file.read_bytes())
+        return {
+            name: (target := _target(str(entry["label"]), file, name), (target and entry.get("original")) or "")
+            for name, entry in entries.items()
+        }
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise FacetellError(f"{file}: not DFDC metadata, which gives each file name a label ({error!r})") from None
+
+
+def _from_folders(root: Path, files: list[Path]) -> Iterator[_Item]:
+    names = [path.relative_to(root) for path in files]
+    splits = {name.parts[0].lower() for name in names}
+    held_back = splits & _HELD_BACK if splits - _HELD_BACK else set()
+    if held_back:
+        log.warning("%s: leaving %s out of training", root, " and ".join(sorted(held_back)))
+    unlabelled = 0
+    for name in names:
+        if name.parts[0].lower() in held_back:
+            continue
+        if labels := [folder for folder in name.parent.as_posix().lower().split("/") if folder in _CLASSES]:
+            yield _Item(name.as_posix(), str(root / name), _CLASSES[labels[-1]])
+        else:
+            unlabelled += 1
+    if 0 < unlabelled < len(names):
+        log.warning("%s: %d file(s) lie outside real/ and fake/ and are left out", root, unlabelled)
+
+
+def _from_csv(file: Path) -> Iterator[_Item]:
+    table = read_table(
+        file,
+        lambda cells: any(name in cells for name in _PATH_COLUMNS) and any(name in cells for name in _LABEL_COLUMNS),
+        "the columns path and label",
+    )
+    header = [name.lower() for name in table.header]
+    path_column, label_column = (next(filter(header.__contains__, names)) for names in (_PATH_COLUMNS, _LABEL_COLUMNS))
+    lines: dict[str, int] = {}
+    for line, cells in table.rows.items():
+        row = dict(zip(header, cells, strict=True))
+        for column in (path_column, "group"):
+            if row.get(column) == "":
+                raise FacetellError(f"{file}, line {line}: the {column} is empty")
+        name = _portable(row[path_column])
+        if lines.setdefault(name, line) != line:
+            raise FacetellError(f"{file}, line {line}: {name} is already on line {lines[name]}")
+        target = _target(row[label_column], file, f"line {line}")
+        original = _portable(row["original"]) if target and row.get("original") else ""
+        yield _Item(name, str(file.parent / name), target, original, row.get("group", ""))
+
+
+def _portable(path: str) -> str:
+    return Path(path.replace("\\", "/")).as_posix()
+
+
+def _target(label: str, file: Path, where: str) -> int:
+    if label.strip().lower() not in _LABELS:
+        raise FacetellError(f"{file}, {where}: the label {label!r} is none of real, fake, 0 (real) and 1 (fake)")
+    return _LABELS[label.strip().lower()]
