@@ -21,6 +21,7 @@ from facetell.engine.workers import DEFAULT_TIMEOUT
 from facetell.errors import FacetellError
 from facetell.files import StrPath
 from facetell.machine import core_count, process_start
+from facetell.media.ops import Op
 from facetell.tasks.deepfake.task import Deepfake
 
 if TYPE_CHECKING:
@@ -54,12 +55,14 @@ def train(
     settings: Mapping[str, Any] | None = None,
     folds: Sequence[int] | None = None,
     seeds: Sequence[int] | None = None,
+    ops: Sequence[Op] = (),
     budget: float | str | None = None,
     notice: str | None = None,
 ) -> Run:
     """Train a model for each fold (by default all) and seed. Called again, it resumes.
 
-    `budget` counts from this call and is shared by the models. `notice` is shown whenever the run is used.
+    `ops` join the built-in test ops. `budget` counts from this call and is shared by the models.
+    `notice` is shown whenever the run is used.
     """
     deadline = _deadline(budget, time.monotonic())
     chosen = override(tasks.recipe(task, recipe), settings or {})
@@ -82,6 +85,7 @@ def train(
         recipe=recipe,
         folds=folds or every_fold,
         seeds=seeds or [0],
+        own_ops=ops,
         deadline=deadline,
         notice=notice,
     )

@@ -3,9 +3,10 @@
 import logging
 import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import torch
@@ -37,6 +38,7 @@ def fit(
     held_out_rows: pd.DataFrame,
     *,
     seed: int,
+    own_ops: Sequence[Any],
     checkpoint: Path,
     deadline: float,
     on_epoch: Callable[[list[dict[str, float]]], None],
@@ -54,12 +56,13 @@ def fit(
 
     # On a CPU the network needs every core, and loading is a small part of the work.
     loaders = min(core_count(), _MAX_LOADERS) if on_gpu else 0
-    samples = task.samples(train_rows, augment=True)
+    samples = task.samples(train_rows, augment=True, own_ops=own_ops)
     held_out = task.samples(held_out_rows.sample(frac=1, random_state=0).head(_CURVE_SAMPLES), augment=False)
     held_out_batches = loader(held_out, in_order(len(held_out), settings.batch_size), 0, loaders // 2, on_gpu)
     per_epoch = batch_count(len(samples), settings.batch_size)
-    total = per_epoch * settings.epochs
-    keys = shuffled(len(samples), settings.batch_size, seed, settings.epochs, skip=state.batch)
+    epochs = settings.epochs_for(len(samples))
+    total = per_epoch * epochs
+    keys = shuffled(len(samples), settings.batch_size, seed, epochs, skip=state.batch)
     batches = iter(loader(samples, keys, seed, loaders, on_gpu))
 
     def measure(batch: dict[str, Tensor]) -> dict[str, Tensor]:

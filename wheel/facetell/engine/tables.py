@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -27,11 +27,10 @@ def read_table(path: Path, is_header: Callable[[list[str]], bool], expected: str
             raise FacetellError(f"{path}: over the limit of 1 GB for a table")
         text = path.read_text(encoding="utf-8-sig")
         for separator in _SEPARATORS:
-            reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-            filled = (cells for cells in map(_trimmed, reader) if cells)
-            for header in islice(filled, _HEADER_WITHIN):
+            filled = _filled_rows(text, separator)
+            for _, header in islice(filled, _HEADER_WITHIN):
                 if is_header([cell.lower() for cell in header]):
-                    return _checked(path, Table(header, {reader.line_num: cells for cells in filled}))
+                    return _checked(path, Table(header, dict(filled)))
     except OSError as error:
         raise FacetellError(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError:
@@ -41,11 +40,14 @@ def read_table(path: Path, is_header: Callable[[list[str]], bool], expected: str
     raise FacetellError(f"{path}: found no header with {expected}")
 
 
-def _trimmed(cells: list[str]) -> list[str]:
-    cells = [cell.strip() for cell in cells]
-    while cells and not cells[-1]:
-        cells.pop()
-    return cells
+def _filled_rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    for row in reader:
+        cells = [cell.strip() for cell in row]
+        while cells and not cells[-1]:
+            cells.pop()
+        if cells:
+            yield reader.line_num, cells
 
 
 def _checked(path: Path, table: Table) -> Table:

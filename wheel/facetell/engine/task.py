@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
@@ -75,7 +75,8 @@ class Task(Protocol):
         Its columns are id, path, target, group, `version` (which changes with the item) and any of the task's own.
         """
 
-    def samples(self, table: DataFrame, *, augment: bool) -> Samples: ...
+    def samples(self, table: DataFrame, *, augment: bool, own_ops: Sequence[Any] = ()) -> Samples:
+        """`own_ops` are the user's test ops, to join the task's when it augments."""
 
     def network(self, *, fresh: bool) -> nn.Module:
         """What inference runs. `fresh` is for the start of training; otherwise weights will be loaded into it."""

@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import torch
@@ -33,11 +34,14 @@ def train_run(
     recipe: str,
     folds: Sequence[int],
     seeds: Sequence[int],
+    own_ops: Sequence[Any],
     deadline: float,
     notice: str | None,
 ) -> Run:
     table = table.assign(fold=assign_folds(table, task.training.folds))
-    data = fingerprint(table[["id", "target", "group", "fold", "version"]].to_numpy().tolist())
+    data = fingerprint(
+        table[["id", "target", "group", "fold", "version"]].to_numpy().tolist(), [op.name for op in own_ops]
+    )
     run = _resumed(earlier, task, data) or _created(folder, task, recipe, data, notice)
     columns = ["id", "path", "target", "group", "fold"]
     write_csv(folder / FOLDS_FILE, columns, table[columns].itertuples(index=False))
@@ -65,6 +69,7 @@ def train_run(
             rows,
             table[held_out],
             seed=seed,
+            own_ops=own_ops,
             checkpoint=checkpoint,
             deadline=now + share - to_export,
             on_epoch=on_epoch,

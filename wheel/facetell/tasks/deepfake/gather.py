@@ -29,7 +29,7 @@ def gather(task: Deepfake, data: Path, cache_folder: Path) -> tuple[dict[str, An
         )
     table = cache.index()
     for target, name in enumerate(task.classes):
-        if target not in table["target"].to_numpy():
+        if target not in table["target"].to_numpy() and not (name == "fake" and task.self_blend):
             raise FacetellError(f"{data}: no usable {name} item, and training needs both classes")
     margin = task.margin
     if cache.crop_margin not in (None, margin):
@@ -44,6 +44,6 @@ def gather(task: Deepfake, data: Path, cache_folder: Path) -> tuple[dict[str, An
         "cache_margin": cache.margin,
         "margin": margin,
         # With no fake to outline, a decoder would only learn to draw nothing.
-        "mask_weight": task.mask_weight if table["masked"].any() else 0.0,
+        "mask_weight": task.mask_weight if task.self_blend or table["masked"].any() else 0.0,
     }
     return settled, table.assign(group=fold_groups(table, task.training.folds))

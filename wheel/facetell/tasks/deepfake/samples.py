@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,12 +13,16 @@ import numpy as np
 import pandas as pd
 
 from facetell.media.augment import augment
+from facetell.media.blend import face_outline, self_blend
 from facetell.media.images import centre_square, read_image, resize
+from facetell.media.ops import OPS, Op, mixed
 from facetell.tasks.deepfake.entry import Entry
 from facetell.tasks.deepfake.masks import difference_mask
 
 if TYPE_CHECKING:
     from facetell.tasks.deepfake.task import Deepfake
+
+_FACE_WIDTH = 0.8  # of a face box's height
 
 
 def frame_for_epoch(epoch: int, frames: int) -> int:
@@ -27,13 +32,16 @@ def frame_for_epoch(epoch: int, frames: int) -> int:
 
 
 class FaceSamples:
-    def __init__(self, task: Deepfake, table: pd.DataFrame, augmented: bool) -> None:
+    def __init__(self, task: Deepfake, table: pd.DataFrame, augmented: bool, own_ops: Sequence[Op] = ()) -> None:
         self._task = task
         self._augmented = augmented
         self._rows = table[["path", "entry", "original_path", "target"]].to_numpy()
-        sizes = np.bincount(table["target"], minlength=2)
+        self._ops = [op for op in OPS.values() if op.name not in task.held_out_ops] + list(own_ops)
+        self._self_blend = task.self_blend if augmented else 0.0
+        real, fake = np.bincount(table["target"], minlength=2)
+        sizes = np.array([real * (1 - self._self_blend), fake + real * self._self_blend])
         # Both classes weigh the same in all, and no sample is thrown away to that end.
-        self._weights = len(table) / np.maximum(sizes * np.count_nonzero(sizes), 1)
+        self._weights = len(table) / np.maximum(sizes * np.count_nonzero(sizes), 1e-9)
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -42,22 +50,25 @@ class FaceSamples:
         task = self._task
         path, entry, original_path, target = self._rows[index]
         if entry:
-            rgb, mask = _cached_face(Path(entry), epoch, rng)
-            share = (1 + task.margin) / (1 + task.cache_margin)
+            (rgb, mask), margin = _cached_face(Path(entry), epoch, rng), task.cache_margin
         else:
-            rgb, share = centre_square(read_image(Path(path))), 1.0
-            paired = original_path and task.mask_weight
-            mask = difference_mask(rgb, centre_square(read_image(Path(original_path)))) if paired else None
+            (rgb, mask), margin = _ready_made_face(path, original_path if task.mask_weight else ""), task.margin
+        if target == 0 and rng.random() < self._self_blend:
+            (rgb, mask), target = self_blend(rgb, face_outline(_face_box(len(rgb), margin), rng), rng), 1
         # A fake's empty mask says that the change was too faint to see, not that there was none.
         masked = target == 0 or (mask is not None and mask.any())
         mask = np.zeros(rgb.shape[:2], np.uint8) if mask is None else mask
 
-        if not self._augmented:
-            rgb, mask, share = centre_square(rgb, share), centre_square(mask, share), 1.0
-        side = round(task.size / share)
-        rgb, mask = resize(rgb, (side, side)), cv2.resize(mask, (side, side), interpolation=cv2.INTER_NEAREST_EXACT)
+        share = (1 + task.margin) / (1 + margin)  # of the stored crop that the network is to see
         if self._augmented:
-            rgb, mask = augment(rgb, mask, task.size, rng, heavy=task.augment == "heavy")
+            heavy = task.augment == "heavy"
+            if heavy and rng.random() < task.test_ops:
+                # Cropping a whole frame leaves the face that is then found in it as it was.
+                damage = mixed([op for op in self._ops if not (entry and op.name == "crop")], rng)
+                rgb, mask = centre_square(damage(rgb)), centre_square(damage(mask, mask=True))
+            rgb, mask = augment(*_scaled(rgb, mask, round(task.size / share)), task.size, rng, heavy=heavy)
+        else:
+            rgb, mask = _scaled(centre_square(rgb, share), centre_square(mask, share), task.size)
         return {
             "pixels": rgb,
             "target": np.array(target, np.float32),
@@ -65,6 +76,20 @@ class FaceSamples:
             "mask": mask,
             "masked": np.array(masked),
         }
+
+
+def _scaled(rgb: np.ndarray, mask: np.ndarray, side: int) -> tuple[np.ndarray, np.ndarray]:
+    return resize(rgb, (side, side)), cv2.resize(mask, (side, side), interpolation=cv2.INTER_NEAREST_EXACT)
+
+
+def _face_box(side: int, margin: float) -> np.ndarray:
+    half = np.array([_FACE_WIDTH, 1]) * side / (1 + margin) / 2
+    return np.concatenate([side / 2 - half, side / 2 + half])
+
+
+def _ready_made_face(path: str, original_path: str) -> tuple[np.ndarray, np.ndarray | None]:
+    rgb = centre_square(read_image(Path(path)))
+    return rgb, difference_mask(rgb, centre_square(read_image(Path(original_path)))) if original_path else None
 
 
 def _cached_face(path: Path, epoch: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray | None]:

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from pydantic.dataclasses import dataclass
 
 from facetell.engine.task import Effort, Samples
 from facetell.engine.training import STRICT, Training
+from facetell.errors import unknown
 from facetell.media.faces import FaceDetector
 from facetell.media.images import PICTURE_SUFFIXES
+from facetell.media.ops import OPS, Op
 from facetell.media.video import VIDEO_SUFFIXES
 from facetell.media.weights import WEIGHTS
 from facetell.tasks.deepfake.footage import FaceViews, Footage, view_faces
@@ -26,7 +28,20 @@ if TYPE_CHECKING:
 
 CLIP = 1e-3  # one confident mistake then costs 6.9 in log loss, not infinity
 
-Colour = tuple[float, float, float]
+
+def _listed(value: Any) -> Any:
+    return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
+
+
+def _known_ops(names: tuple[str, ...]) -> tuple[str, ...]:
+    for name in set(names) - set(OPS):
+        raise unknown("test op", name, OPS)
+    return names
+
+
+Colour = Annotated[tuple[float, float, float], BeforeValidator(_listed)]
+OpNames = Annotated[tuple[str, ...], BeforeValidator(_listed), AfterValidator(_known_ops)]
+Share = Annotated[float, Field(ge=0, le=1)]
 
 
 @dataclass(frozen=True)
@@ -50,7 +65,7 @@ class Deepfake:
 
     encoder: str = "efficientnet_b0.ra_in1k"
     pretrained: bool = True
-    size: Annotated[int, Field(ge=32, le=2048)] = 224
+    size: Annotated[int, Field(ge=32, le=2048)] = 160
     mean: Colour | None = None
     std: Colour | None = None
 
@@ -61,6 +76,10 @@ class Deepfake:
     margin: NonNegativeFloat = 0.7
 
     augment: Literal["heavy", "flip"] = "heavy"
+    test_ops: Share = 0.5
+    held_out_ops: OpNames = ()
+    self_blend: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    trainable: Literal["all", "norms"] = "all"
     mask_weight: NonNegativeFloat = 1.0
     training: Training = Training()
 
@@ -75,10 +94,10 @@ class Deepfake:
         settled, table = gather(self, data, cache)
         return replace(self, mean=self.mean or published.mean, std=self.std or published.std, **settled), table
 
-    def samples(self, table: DataFrame, *, augment: bool) -> Samples:
+    def samples(self, table: DataFrame, *, augment: bool, own_ops: Sequence[Op] = ()) -> Samples:
         from facetell.tasks.deepfake.samples import FaceSamples
 
-        return FaceSamples(self, table, augment)
+        return FaceSamples(self, table, augment, own_ops)
 
     def network(self, *, fresh: bool) -> nn.Module:
         from facetell.models.classifier import Classifier
@@ -89,6 +108,8 @@ class Deepfake:
     def trainee(self, network: Any) -> nn.Module:
         from facetell.models.unet import UNet
 
+        if self.trainable == "norms":
+            network.freeze_all_but_norms()
         return UNet(network, self.size) if self.mask_weight else network
 
     def loss(self, trainee: nn.Module, batch: dict[str, Tensor]) -> dict[str, Tensor]:

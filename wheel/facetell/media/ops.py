@@ -1,0 +1,108 @@
+"""Test ops: the post-processing that test media have been through, for training and for validation alike."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import cv2
+import numpy as np
+
+from facetell.media.images import resize
+
+
+@dataclass(frozen=True)
+class Op:
+    """`apply` takes an (H, W, 3) uint8 RGB picture and a generator, and returns another such picture."""
+
+    name: str
+    apply: Callable[[np.ndarray, np.random.Generator], np.ndarray]
+    moves_pixels: bool = False  # then masks go through it too
+
+
+@dataclass(frozen=True)
+class Damage:
+    """Some ops with their strengths fixed, so that every frame of a video, and a mask, gets the same."""
+
+    ops: tuple[Op, ...]
+    seed: int
+
+    def __call__(self, pixels: np.ndarray, *, mask: bool = False) -> np.ndarray:
+        for turn, op in enumerate(self.ops):
+            if op.moves_pixels or not mask:
+                pixels = np.ascontiguousarray(op.apply(pixels, np.random.default_rng([self.seed, turn])))
+        return pixels
+
+
+def mixed(ops: Sequence[Op], rng: np.random.Generator) -> Damage:
+    """One to three different ops, in random order."""
+    chosen = rng.permutation(len(ops))[: rng.integers(1, 4)]
+    return Damage(tuple(ops[index] for index in chosen), int(rng.integers(2**63)))
+
+
+def _compress(suffix: str, quality_flag: int, rgb: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    quality = int(rng.integers(30, 96))
+    _, encoded = cv2.imencode(suffix, cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR), [quality_flag, quality])
+    return np.asarray(cv2.imdecode(encoded, cv2.IMREAD_COLOR_RGB))
+
+
+def _crop(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    trim = (1 - rng.uniform(0.6, 0.95)) / 2
+    top, left = (int(side * trim) for side in pixels.shape[:2])
+    return pixels[top : pixels.shape[0] - top, left : pixels.shape[1] - left]
+
+
+def _resize(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    scale = rng.uniform(0.4, 1.5)
+    return resize(pixels, (max(1, round(pixels.shape[1] * scale)), max(1, round(pixels.shape[0] * scale))))
+
+
+def _rotate(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Turn, and keep the largest central region of the same shape that has no corner outside the picture."""
+    degrees = rng.uniform(-10, 10)
+    height, width = pixels.shape[:2]
+    angle = math.radians(abs(degrees))
+    scale = 1 / (math.cos(angle) + math.sin(angle) * max(width / height, height / width))
+    # Two pixels less, so that interpolation at the corners does not reach past the edge either.
+    kept = np.maximum(1, (np.array([width, height]) * (scale - 2 / min(width, height))).astype(int))
+    centre = (np.array([width, height]) - 1) / 2
+    turn = cv2.getRotationMatrix2D(centre.tolist(), degrees, 1)
+    turn[:, 2] += (kept - 1) / 2 - centre
+    return cv2.warpAffine(pixels, turn, kept.tolist())
+
+
+def _contrast(rgb: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    mean = cv2.mean(cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY))[0]
+    return _remap(rgb, mean + (np.arange(256) - mean) * rng.uniform(0.6, 1.6))
+
+
+def _brightness(rgb: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    return _remap(rgb, np.arange(256) * rng.uniform(0.6, 1.6))
+
+
+def _remap(rgb: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    return cv2.LUT(rgb, levels.round().clip(0, 255).astype(np.uint8))
+
+
+def _blur(rgb: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    return cv2.GaussianBlur(rgb, (0, 0), rng.uniform(0.5, 2.5))  # Pillow's "radius" is this standard deviation
+
+
+def _grayscale(rgb: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    return cv2.cvtColor(cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
+
+
+OPS = {
+    op.name: op
+    for op in (
+        Op("jpeg", partial(_compress, ".jpg", cv2.IMWRITE_JPEG_QUALITY)),
+        Op("webp", partial(_compress, ".webp", cv2.IMWRITE_WEBP_QUALITY)),
+        Op("crop", _crop, moves_pixels=True),
+        Op("resize", _resize, moves_pixels=True),
+        Op("rotate", _rotate, moves_pixels=True),
+        Op("contrast", _contrast),
+        Op("brightness", _brightness),
+        Op("blur", _blur),
+        Op("grayscale", _grayscale),
+    )
+}
