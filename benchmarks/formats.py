@@ -14,9 +14,6 @@ from facetell import read_frames
 from facetell.files import list_files
 from facetell.media.video import VIDEO_SUFFIXES
 
-# Builds of FFmpeg round the conversion to RGB differently. A wrong frame, matrix or range is far above this.
-TOLERANCE = 1.0
-
 
 def ffmpeg_frames(path, indices):
     """How many frames the command gives, and the chosen ones."""
@@ -45,9 +42,9 @@ def main():
         error = np.inf
         if spaced and expected.shape == frames.pixels.shape:
             error = np.abs(expected.astype(np.int16) - frames.pixels).mean(axis=(1, 2, 3)).max()
-        matches += error <= TOLERANCE
+        matches += error == 0
         print(f"{path.name:42} {count:4} frames  worst frame's mean difference {error:.3f}")
-    print(f"{matches} of {len(paths)} match")
+    print(f"{matches} of {len(paths)} match in every pixel")
     sys.exit(int(matches < len(paths)))
 
 

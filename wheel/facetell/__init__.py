@@ -5,18 +5,40 @@ import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from facetell.api import bundle, demo, load, prepare, submit, train
+    from facetell.api import bundle, demo, demo_data, load, prepare, project_time, submit, train
+    from facetell.engine.kaggle import find_test_data
     from facetell.errors import FacetellError
     from facetell.media.faces import FaceDetector
+    from facetell.media.ops import Op
     from facetell.media.video import read_frames
 
 __version__ = "0.1.0"
-__all__ = ["FaceDetector", "FacetellError", "bundle", "demo", "load", "prepare", "read_frames", "submit", "train"]
+__all__ = [
+    "FaceDetector",
+    "FacetellError",
+    "Op",
+    "bundle",
+    "demo",
+    "demo_data",
+    "find_test_data",
+    "load",
+    "prepare",
+    "project_time",
+    "read_frames",
+    "submit",
+    "train",
+]
 
 # Otherwise albumentations asks PyPI for its latest version when it is imported.
 os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")
 
-_HOMES = {"FaceDetector": "media.faces", "FacetellError": "errors", "read_frames": "media.video"}
+_HOMES = {
+    "FaceDetector": "media.faces",
+    "FacetellError": "errors",
+    "Op": "media.ops",
+    "find_test_data": "engine.kaggle",
+    "read_frames": "media.video",
+}
 
 
 def __getattr__(name: str) -> Any:

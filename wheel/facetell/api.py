@@ -7,14 +7,16 @@ import time
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from facetell import tasks
+from facetell.engine.kaggle import KAGGLE_PYTHONS, Names
 from facetell.engine.manifest import run_files
 from facetell.engine.predictor import Predictor, check_ensemble
+from facetell.engine.projection import Projection, project
 from facetell.engine.run import RUN_FILE, Run
 from facetell.engine.runtime import choose_runtime
-from facetell.engine.settings import override, seconds
+from facetell.engine.settings import seconds
 from facetell.engine.submit import Summary
 from facetell.engine.submit import submit as submit_runs
 from facetell.engine.workers import DEFAULT_TIMEOUT
@@ -22,9 +24,9 @@ from facetell.errors import FacetellError
 from facetell.files import StrPath
 from facetell.machine import core_count, process_start
 from facetell.media.ops import Op
-from facetell.tasks.deepfake.task import Deepfake
 
 if TYPE_CHECKING:
+    from facetell.engine.bundle import Bundle
     from facetell.tasks.deepfake.cache import Cache
 
 Paths = StrPath | Sequence[StrPath]
@@ -42,8 +44,7 @@ def prepare(
     """Find the faces in labelled videos or photos and store them in a cache, which `train` takes as its data."""
     from facetell.tasks.deepfake.prepare import prepare
 
-    task = override(cast(Deepfake, tasks.recipe("deepfake", recipe)), settings or {})
-    return prepare(task, Path(data), Path(out), workers)
+    return prepare(tasks.deepfake_recipe(recipe, settings), Path(data), Path(out), workers)
 
 
 def train(
@@ -57,15 +58,13 @@ def train(
     seeds: Sequence[int] | None = None,
     ops: Sequence[Op] = (),
     budget: float | str | None = None,
-    notice: str | None = None,
 ) -> Run:
     """Train a model for each fold (by default all) and seed. Called again, it resumes.
 
     `ops` join the built-in test ops. `budget` counts from this call and is shared by the models.
-    `notice` is shown whenever the run is used.
     """
     deadline = _deadline(budget, time.monotonic())
-    chosen = override(tasks.recipe(task, recipe), settings or {})
+    chosen = tasks.recipe(task, recipe, settings)
     every_fold = range(chosen.training.folds)
     if outside := [fold for fold in folds or () if fold not in every_fold]:
         raise FacetellError(f"there is no fold {outside[0]}: folds run from 0 to {every_fold[-1]}")
@@ -87,7 +86,6 @@ def train(
         seeds=seeds or [0],
         own_ops=ops,
         deadline=deadline,
-        notice=notice,
     )
 
 
@@ -128,15 +126,45 @@ def submit(
     )
 
 
+def bundle(
+    runs: Runs,
+    out: StrPath,
+    *,
+    owner: str | None = None,
+    slug: str = "facetell-bundle",
+    competition: str | None = None,
+    pythons: Sequence[str] = KAGGLE_PYTHONS,
+    limit_mb: float = 1000,
+) -> Bundle:
+    """Write `out`, a folder to upload as a Kaggle dataset, and beside it `out`-kernel, the notebook that uses it.
+
+    `owner` is the Kaggle user name. Wheels are fetched for each of `pythons`; with none, nothing is downloaded.
+    """
+    from facetell.engine.bundle import make_bundle
+
+    return make_bundle(_open(runs), Path(out), Names.checked(owner, slug, competition), pythons, limit_mb)
+
+
+def project_time(inputs: Paths, runs: Runs, files: int) -> Projection:
+    """Time the runs on a few of `inputs`, and project that to a test set of `files` on this machine."""
+    return project(_open(runs), _paths(inputs), files)
+
+
 def demo(task: str = "deepfake", *, out: StrPath) -> Summary:
     """Make a small data set in `out`/data, train `out`/run on it and write `out`/submission.csv."""
-    tasks.recipe(task, "demo")
-    from facetell.tasks.deepfake.demo import NOTICE, make_data
-
     folder = Path(out)
-    test, sample = make_data(folder / "data")
-    run = train(task, folder / "data", folder / "run", recipe="demo", folds=[0], notice=NOTICE)
-    return submit(test, run, folder / "submission.csv", sample=sample)
+    data = demo_data(task, out=folder / "data")
+    run = train(task, data, folder / "run", recipe="demo", folds=[0])
+    return submit(data / "test_videos", run, folder / "submission.csv", sample=data / "sample_submission.csv")
+
+
+def demo_data(task: str = "deepfake", *, out: StrPath) -> Path:
+    """Make the demo's data alone. A model trained on it says so whenever it is used."""
+    from facetell.tasks.deepfake.demo import make_data
+
+    tasks.recipe(task, "demo")  # refuses a task that has none
+    make_data(Path(out))
+    return Path(out)
 
 
 def _deadline(budget: float | str | None, started: float) -> float:

@@ -9,6 +9,7 @@ import typer
 from typer import Argument, Option
 
 import facetell
+from facetell.engine.kaggle import KAGGLE_PYTHONS
 from facetell.errors import FacetellError
 
 app = typer.Typer(
@@ -92,6 +93,32 @@ def predict(
     if out is None:
         typer.echo(summary.table().convert_dtypes().astype(object).fillna("").to_string(index=False))
     typer.echo(summary, err=out is None)
+
+
+@app.command()
+def bundle(
+    runs: Runs,
+    out: Annotated[Path, Option(help="The dataset's folder. The notebook goes beside it, in OUT-kernel.")],
+    owner: Annotated[str | None, Option(help="Your Kaggle user name. By default from Kaggle's own settings.")] = None,
+    slug: Annotated[str, Option(help="The dataset's name on Kaggle.")] = "facetell-bundle",
+    competition: Annotated[str | None, Option(help="The competition to attach to the notebook.")] = None,
+    python: Annotated[str, Option(help="Fetch wheels for these Pythons. Empty fetches none.")] = ",".join(
+        KAGGLE_PYTHONS
+    ),
+    limit_mb: Annotated[float, Option(help="The competition's limit on size.")] = 1000,
+    time_on: Annotated[Path | None, Option(help="Time the bundle on a few of the files in this folder.")] = None,
+    project: Annotated[int, Option(min=1, help="With --time-on, the number of files to project to.")] = 4000,
+) -> None:
+    """Pack runs and wheels for an offline Kaggle kernel."""
+    pythons = python.replace(",", " ").split()
+    made = facetell.bundle(
+        runs, out, owner=owner, slug=slug, competition=competition, pythons=pythons, limit_mb=limit_mb
+    )
+    typer.echo(made)
+    if time_on:
+        typer.echo(facetell.project_time(time_on, out, project))
+    if not made.fits:
+        raise typer.Exit(1)
 
 
 def _pairs(settings: list[str] | None) -> dict[str, str]:

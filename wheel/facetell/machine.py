@@ -4,6 +4,7 @@ import ctypes
 import platform
 import time
 from ctypes.util import find_library
+from functools import cache
 
 import psutil
 from loky import cpu_count
@@ -16,6 +17,7 @@ def core_count() -> int:
     return int(cpu_count())
 
 
+@cache
 def gpu_count() -> int:
     # Importing torch takes seconds, so ask it only where there is a driver.
     if not (find_library("cuda") or find_library("nvcuda")):

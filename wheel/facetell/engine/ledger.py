@@ -1,18 +1,17 @@
 """The results of a submission so far, and the files that keep them: the CSV, its report and a journal."""
 
-import json
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from facetell.engine import journal
 from facetell.engine.sheet import Sheet
 from facetell.engine.task import Effort, Task
 from facetell.engine.workers import LOST
-from facetell.files import as_text, atomic, fingerprint, stamp, write_csv
+from facetell.files import as_text, fingerprint, stamp, write_csv
 
 _WRITE_EVERY = 1.0  # seconds at least
 _WRITING_SHARE = 0.02  # of the time at most, however many rows there are
@@ -53,14 +52,10 @@ class Ledger:
         if self._journal is None:
             return
         paths = {key: path for path, key in self._keys.items()}
-        for line in self._journal.read_bytes().splitlines() if self._journal.exists() else []:
-            with suppress(ValueError, KeyError, TypeError):  # a kill may have torn the last line
-                stored = json.loads(line)
-                path, effort = paths[stored.pop("key")], Effort(**stored.pop("effort"))
-                if only in (None, effort):
-                    self.results[path] = Result(effort=effort, **stored)
-        with atomic(self._journal) as scratch:
-            scratch.write_text("".join(map(self._line, self.results)), encoding="utf-8")
+        for key, stored in journal.resume(self._journal, paths).items():
+            effort = Effort(**stored.pop("effort"))
+            if only in (None, effort):
+                self.results[paths[key]] = Result(effort=effort, **stored)
 
     def record(self, path: Path, result: Result) -> None:
         earlier = self.results.get(path)
@@ -68,8 +63,7 @@ class Ledger:
             return  # a cheap answer beats a failed attempt at a better one
         self.results[path] = result
         if self._journal and result.status not in LOST:  # those deserve another try in a rerun
-            with self._journal.open("a", encoding="utf-8") as journal:
-                journal.write(self._line(path))
+            journal.record(self._journal, self._keys[path], asdict(result))
 
     def write_if_due(self) -> None:
         if time.monotonic() >= self._write_due:
@@ -104,9 +98,6 @@ class Ledger:
 
     def statuses(self) -> Counter[str]:
         return Counter(result.status for _, _, result in self.rows())
-
-    def _line(self, path: Path) -> str:
-        return json.dumps({"key": self._keys[path], **asdict(self.results[path])}) + "\n"
 
 
 def report_path(out: Path) -> Path:

@@ -20,7 +20,7 @@ from facetell.engine.run import Run
 from facetell.engine.runtime import choose_runtime
 from facetell.engine.sheet import lay_out
 from facetell.engine.task import Effort
-from facetell.engine.workers import Workers
+from facetell.engine.workers import DEFAULT_TIMEOUT, Workers
 from facetell.errors import FacetellError
 from facetell.files import fingerprint
 
@@ -55,13 +55,13 @@ def submit(
     runs: Sequence[Run],
     inputs: Sequence[Path],
     *,
-    out: Path | None,
-    sample: Path | None,
-    deadline: float,
-    frames: int | None,
-    timeout: float,
-    workers: int | None,
-    runtime: str,
+    out: Path | None = None,
+    sample: Path | None = None,
+    deadline: float = math.inf,
+    frames: int | None = None,
+    timeout: float = DEFAULT_TIMEOUT,
+    workers: int | None = None,
+    runtime: str = "auto",
 ) -> Summary:
     """`deadline` is on the monotonic clock, and infinite where there is no budget."""
     began = time.monotonic()

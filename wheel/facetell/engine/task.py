@@ -72,7 +72,8 @@ class Task(Protocol):
     def gather(self, data: Path, cache: Path) -> tuple[Self, DataFrame]:
         """The task with all that the data decides filled in, and the data's table.
 
-        Its columns are id, path, target, group, `version` (which changes with the item) and any of the task's own.
+        Its columns are id, path, target, group, `version` (which changes with the item), `notice` (what a model that
+        learns from the item must say when it is used, or nothing) and any of the task's own.
         """
 
     def samples(self, table: DataFrame, *, augment: bool, own_ops: Sequence[Any] = ()) -> Samples:

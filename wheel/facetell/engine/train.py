@@ -36,8 +36,8 @@ def train_run(
     seeds: Sequence[int],
     own_ops: Sequence[Any],
     deadline: float,
-    notice: str | None,
 ) -> Run:
+    notice = " ".join(sorted(set(table["notice"]) - {""})) or None
     table = table.assign(fold=assign_folds(table, task.training.folds))
     data = fingerprint(
         table[["id", "target", "group", "fold", "version"]].to_numpy().tolist(), [op.name for op in own_ops]

@@ -60,9 +60,8 @@ class Workers:
         if count is not None and count < 1:
             raise FacetellError(f"workers must be at least 1, not {count}")
         gpus = _gpu_names()
-        cores = core_count()
-        count = min(jobs, count or (min(cores, _WORKERS_PER_GPU * len(gpus)) if gpus else cores))
-        self._threads = max(1, cores // max(count, 1))
+        count = min(jobs, count) if count else worker_count(jobs)
+        self._threads = max(1, core_count() // max(count, 1))
         self._start = partial(start, self._threads)
         self._slots = [_Slot(gpus[number % len(gpus)] if gpus else None) for number in range(count)]
         self._ever_started = False
@@ -146,6 +145,11 @@ class Workers:
         )
         slot.jobs_done = 0
         _submit(slot, None, _START_TIMEOUT)
+
+
+def worker_count(jobs: int) -> int:
+    """One a core: decoding, detection and the network then overlap across files, with nothing to pass around."""
+    return min(jobs, core_count(), _WORKERS_PER_GPU * gpu_count() or jobs)
 
 
 def _gpu_names() -> list[str]:

@@ -1,9 +1,11 @@
 """A decoded video frame, converted to RGB only where and when it is needed."""
 
 from dataclasses import dataclass, field
+from fractions import Fraction
 from typing import Self
 
 import av
+import av.filter
 import cv2
 import numpy as np
 from av.video.reformatter import VideoReformatter
@@ -25,9 +27,8 @@ class Display:
     transposed: bool
     step_x: int  # -1 for a flip, after transposing
     step_y: int
-    # A converter rebuilds its tables whenever the size changes, so each kind of request has its own.
-    whole: VideoReformatter = field(default_factory=VideoReformatter)
-    region: VideoReformatter = field(default_factory=VideoReformatter)
+    region_converter: VideoReformatter = field(default_factory=VideoReformatter)
+    _graphs: dict[tuple, av.filter.Graph] = field(default_factory=dict)
 
     @classmethod
     def of(cls, stream: av.VideoStream, first: av.VideoFrame) -> Self:
@@ -38,6 +39,22 @@ class Display:
         transposed = abs(b) > abs(a)
         along_x, along_y = (c, b) if transposed else (a, d)
         return cls(width, first.height, transposed, -1 if along_x < 0 else 1, -1 if along_y < 0 else 1)
+
+    def convert(self, stored: av.VideoFrame, width: int, height: int) -> np.ndarray:
+        """RGB through FFmpeg's scale filter. PyAV's `reformat` places 10-bit chroma otherwise than `ffmpeg` does."""
+        key = (stored.width, stored.height, stored.format.name, width, height)
+        if key not in self._graphs:
+            graph = self._graphs[key] = av.filter.Graph()
+            graph.threads = 1
+            method = "area" if width < self.width else "bicubic"
+            graph.link_nodes(
+                graph.add_buffer(width=stored.width, height=stored.height, format=stored.format, time_base=Fraction(1)),
+                graph.add("scale", f"{width}:{height}:flags={method}"),
+                graph.add("format", "rgb24"),
+                graph.add("buffersink"),
+            ).configure()
+        self._graphs[key].vpush(stored)
+        return self._graphs[key].vpull().to_ndarray()
 
     def upright(self, stored: np.ndarray) -> np.ndarray:
         """A view, so that turning a frame costs nothing until part of it is copied."""
@@ -62,10 +79,7 @@ class Frame:
         width, height = display.width, display.height
         if long_side is not None:
             width, height = fit((width, height), long_side)
-        method = "AREA" if width < display.width else "BICUBIC"
-        pixels = display.whole.reformat(
-            self.stored, width, height, "rgb24", interpolation=method, threads=1
-        ).to_ndarray()
+        pixels = display.convert(self.stored, width, height)
         if display.transposed:
             pixels = cv2.transpose(pixels)
         if display.step_x < 0:
@@ -84,7 +98,7 @@ class Frame:
         part.colorspace, part.color_range = self.stored.colorspace, self.stored.color_range
         for source, target, step in zip(_planes(self.stored), _planes(part), (1, 2, 2), strict=True):
             target[:] = self.display.upright(source)[top // step : bottom // step, left // step : right // step]
-        pixels = self.display.region.reformat(part, format="rgb24", interpolation="BICUBIC", threads=1).to_ndarray()
+        pixels = self.display.region_converter.reformat(part, format="rgb24", threads=1).to_ndarray()
         return cut(pixels, (x0 - left, y0 - top, x1 - left, y1 - top))
 
     def _planes_can_be_cut(self) -> bool:

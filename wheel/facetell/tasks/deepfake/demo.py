@@ -13,9 +13,9 @@ from facetell.machine import core_count
 from facetell.media.blend import face_outline, self_blend
 from facetell.media.encode import write_video
 from facetell.media.images import read_image
+from facetell.tasks.deepfake.sources import NOTICE_FILE
 
-NOTICE = "This is the demo's model. It is good for the demo's clips only, and says nothing about real videos."
-
+_NOTICE = "This model learned the demo's synthetic clips. It is good for those clips only, not for real videos."
 _FACE = np.array([165.0, 105.0, 360.0, 335.0])  # in the portrait
 _SIZE = (256, 192)
 _LENGTH = 24
@@ -46,11 +46,8 @@ def clip(scene: int, swap: int | None = None, strength: float = _STRENGTH) -> It
         yield rgb[:, ::step], cv2.warpAffine(mask, camera, _SIZE)[:, ::step]
 
 
-def make_data(folder: Path, train_scenes: int = 40, test_scenes: int = 40) -> tuple[Path, Path]:
-    """Write the set, and return its folder of test clips and its sample submission.
-
-    Each training scene has an original and two fakes. The test scenes are others, real and fake in turn.
-    """
+def make_data(folder: Path, train_scenes: int = 40, test_scenes: int = 40) -> None:
+    """Each training scene has an original and two fakes. The test scenes are others, real and fake in turn."""
     train, test, sample = folder / "train_sample_videos", folder / "test_videos", folder / "sample_submission.csv"
     takes: dict[Path, tuple[int, int | None]] = {}
     metadata: dict[str, dict[str, str | None]] = {}
@@ -71,9 +68,9 @@ def make_data(folder: Path, train_scenes: int = 40, test_scenes: int = 40) -> tu
 
     with ThreadPoolExecutor(core_count()) as pool:
         list(pool.map(film, takes))
+    (train / NOTICE_FILE).write_text(_NOTICE + "\n", "utf-8")
     write_json(train / "metadata.json", metadata)
     write_csv(sample, ["filename", "label"], [(name, 0.5) for name in labels])
     write_csv(
         folder / "test_labels.csv", ["path", "label"], [(f"{test.name}/{name}", fake) for name, fake in labels.items()]
     )
-    return test, sample

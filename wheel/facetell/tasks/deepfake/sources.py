@@ -18,6 +18,7 @@ from facetell.tasks.deepfake.groups import groups_from_names, join_groups, origi
 
 log = logging.getLogger(__name__)
 
+NOTICE_FILE = "facetell-notice.txt"
 _CLASSES = {"real": 0, "fake": 1}
 _LABELS = _CLASSES | {"0": 0, "1": 1, "0.0": 0, "1.0": 1}
 _PATH_COLUMNS = ("path", "filepath", "file", "filename", "video", "image")
@@ -32,6 +33,7 @@ class _Item(NamedTuple):
     original: str = ""  # the id of the item that a fake was made from, whether or not that is here
     group: str = ""
     part: str = ""  # DFDC's
+    notice: str = ""  # what a model that learns from it must say
 
 
 def list_items(data: Path) -> pd.DataFrame:
@@ -64,9 +66,10 @@ def _from_dfdc(root: Path, metadata: list[Path]) -> Iterator[_Item]:
     copies = Counter(name for entries in parts.values() for name in entries)
     for folder, entries in parts.items():
         part = folder.relative_to(root).as_posix()
+        notice = (folder / NOTICE_FILE).read_text("utf-8").strip() if (folder / NOTICE_FILE).exists() else ""
         for name, (target, original) in entries.items():
             name_id, original_id = (f"{part}/{file}" if copies[file] > 1 else file for file in (name, original))
-            yield _Item(name_id, f"{folder}/{name}", target, original_id, original or name, part)
+            yield _Item(name_id, f"{folder}/{name}", target, original_id, original or name, part, notice)
 
 
 def _read_metadata(file: Path) -> dict[str, tuple[int, str]]:

@@ -1,0 +1,104 @@
+"""Pack runs and wheels into one flat folder for Kaggle, with the notebook that uses it."""
+
+import json
+import shlex
+import shutil
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from facetell.engine.kaggle import MAX_FILES, NOTEBOOK_FILE, UNKNOWN_OWNER, Names
+from facetell.engine.manifest import MANIFEST_FILE, write_manifest
+from facetell.engine.predictor import check_ensemble
+from facetell.engine.run import Run
+from facetell.engine.wheels import download_wheels, pack_own_wheel
+from facetell.errors import FacetellError
+from facetell.files import copy, write_json
+
+_PACKAGES = ("cloudpickle", "loky", "onnxruntime")  # what the engine needs beyond Kaggle's image
+_KERNEL = Path(__file__).parent / "kernel"
+_DATASET_FILE = "dataset-metadata.json"
+_KERNEL_FILE = "kernel-metadata.json"
+
+
+@dataclass(frozen=True)
+class Bundle:
+    folder: Path
+    kernel_folder: Path
+    names: Names
+    megabytes: float
+    limit_mb: float
+
+    @property
+    def fits(self) -> bool:
+        return self.megabytes <= self.limit_mb
+
+    def __str__(self) -> str:
+        size = f"{self.folder}: {self.megabytes:.0f} MB, {'within' if self.fits else 'OVER'} the limit of {self.limit_mb:g} MB."
+        if not self.fits:
+            return f"{size} Bundle fewer or smaller models."
+        dataset, kernel = (shlex.quote(str(folder)) for folder in (self.folder, self.kernel_folder))
+        lines = [
+            f"{size} To push it:",
+            f"  kaggle datasets create -p {dataset}",
+            f"  kaggle kernels push -p {kernel}",
+            f"To update the dataset later: kaggle datasets version -p {dataset} -m update",
+        ]
+        if self.names.owner == UNKNOWN_OWNER:
+            lines.append("First bundle again with --owner: the metadata lacks your Kaggle user name.")
+        if not self.names.competition:
+            lines.append("No competition is attached: name it with --competition, or add it in Kaggle's editor.")
+        return "\n".join(lines)
+
+
+def make_bundle(runs: Sequence[Run], out: Path, names: Names, pythons: Sequence[str], limit_mb: float) -> Bundle:
+    check_ensemble(runs)
+    out = out.resolve()
+    _check_replaceable(out)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    # Built aside and swapped in, so that a failed download leaves the last bundle whole.
+    with tempfile.TemporaryDirectory(prefix=f".{out.name}.", dir=out.parent) as scratch:
+        folder = Path(scratch, "new")
+        folder.mkdir()
+        run_files = [_add_run(run, folder, f"run{number}") for number, run in enumerate(runs)]
+        pack_own_wheel(folder)
+        for python in pythons:
+            download_wheels(
+                folder, sorted({*_PACKAGES, *(name for run in runs for name in run.task.packages())}), python
+            )
+        write_manifest(folder, run_files, folder.iterdir())
+        if (count := len(list(folder.iterdir()))) > MAX_FILES:
+            raise FacetellError(f"the bundle has {count} files and Kaggle takes {MAX_FILES}. Bundle fewer models")
+        write_json(folder / _DATASET_FILE, names.dataset_metadata())
+        if out.exists():
+            out.rename(Path(scratch, "old"))
+        folder.rename(out)
+
+    kernel_folder = out.with_name(f"{out.name}-kernel")
+    if not (kernel_folder / NOTEBOOK_FILE).exists():  # one that is there may hold the user's settings
+        copy(_KERNEL / NOTEBOOK_FILE, kernel_folder / NOTEBOOK_FILE)
+    write_json(kernel_folder / _KERNEL_FILE, names.kernel_metadata(json.loads((_KERNEL / _KERNEL_FILE).read_bytes())))
+    return Bundle(out, kernel_folder, names, sum(path.stat().st_size for path in out.iterdir()) / 1e6, limit_mb)
+
+
+def _check_replaceable(out: Path) -> None:
+    present = {path.name for path in out.iterdir() if not path.name.startswith(".")} if out.exists() else set()
+    if MANIFEST_FILE in present:
+        present -= {MANIFEST_FILE, _DATASET_FILE, *json.loads((out / MANIFEST_FILE).read_bytes())["hashes"]}
+    if present:
+        raise FacetellError(f"{out} holds {min(present)}, which is no part of a bundle. Choose an empty folder")
+
+
+def _add_run(run: Run, folder: Path, prefix: str) -> str:
+    """Copy what inference needs. Models get the run's prefix; assets keep their names and are shared."""
+    names = {name: name for name in run.hashes}
+    names |= {name: f"{prefix}-{name}" for member in run.members for name in (member.weights, member.graph)}
+    for name, new_name in names.items():
+        shutil.copyfile(run.folder / name, folder / new_name)
+    members = tuple(
+        replace(member, weights=names[member.weights], graph=names[member.graph], extras=None) for member in run.members
+    )
+    hashes = {names[name]: digest for name, digest in run.hashes.items()}
+    replace(run, folder=folder, members=members, hashes=hashes).save(f"{prefix}.json")
+    return f"{prefix}.json"

@@ -1,0 +1,50 @@
+"""The wheels of a bundle: facetell's own, and those that Kaggle's image lacks."""
+
+import base64
+import hashlib
+import subprocess
+import sys
+import zipfile
+from collections.abc import Sequence
+from importlib import metadata
+from pathlib import Path
+
+import facetell
+from facetell.errors import FacetellError
+
+# Kaggle's image is Ubuntu 22.04 or later, so any glibc up to 2.35 will do.
+_PLATFORMS = ["manylinux2014_x86_64", *(f"manylinux_2_{minor}_x86_64" for minor in range(17, 36))]
+_WHEEL = "Wheel-Version: 1.0\nGenerator: facetell\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+
+
+def pack_own_wheel(folder: Path) -> None:
+    """Pack the code that is running now, since an installed facetell has no source tree to build from."""
+    package = Path(facetell.__file__).parent
+    sources = (path for path in sorted(package.rglob("*")) if path.is_file() and "__pycache__" not in path.parts)
+    files = {path.relative_to(package.parent).as_posix(): path.read_bytes() for path in sources}
+    name = f"facetell-{facetell.__version__}"
+    installed = metadata.distribution("facetell")
+    files[f"{name}.dist-info/METADATA"] = (
+        installed.read_text("METADATA") or installed.read_text("PKG-INFO") or ""
+    ).encode()
+    files[f"{name}.dist-info/WHEEL"] = _WHEEL.encode()
+    record = [f"{path},sha256={_digest(content)},{len(content)}\n" for path, content in files.items()]
+    files[f"{name}.dist-info/RECORD"] = "".join([*record, f"{name}.dist-info/RECORD,,\n"]).encode()
+    with zipfile.ZipFile(folder / f"{name}-py3-none-any.whl", "w") as wheel:
+        for path, content in files.items():
+            wheel.writestr(zipfile.ZipInfo(path), content, zipfile.ZIP_DEFLATED)
+
+
+def download_wheels(folder: Path, packages: Sequence[str], python: str) -> None:
+    """Fetch the versions that are installed here, so that the kernel computes what this machine does."""
+    pinned = [f"{name}=={metadata.version(name)}" for name in packages]
+    command = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--only-binary=:all:"]
+    command += ["--dest", str(folder), "--python-version", python, *(f"--platform={name}" for name in _PLATFORMS)]
+    result = subprocess.run([*command, *pinned], capture_output=True, text=True)
+    if result.returncode:
+        cause = result.stderr.strip().splitlines()[-1:]
+        raise FacetellError(f"cannot fetch {' '.join(pinned)} for Python {python}: {''.join(cause)}")
+
+
+def _digest(content: bytes) -> str:
+    return base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=").decode()
