@@ -5,7 +5,7 @@ import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from facetell.api import bundle, demo, demo_data, load, prepare, project_time, submit, train
+    from facetell.api import bundle, demo, demo_data, explain, load, prepare, project_time, submit, train, validate
     from facetell.engine.kaggle import find_test_data
     from facetell.errors import FacetellError
     from facetell.media.faces import FaceDetector
@@ -20,6 +20,7 @@ __all__ = [
     "bundle",
     "demo",
     "demo_data",
+    "explain",
     "find_test_data",
     "load",
     "prepare",
@@ -27,6 +28,7 @@ __all__ = [
     "read_frames",
     "submit",
     "train",
+    "validate",
 ]
 
 # Otherwise albumentations asks PyPI for its latest version when it is imported.

@@ -23,10 +23,12 @@ from facetell.engine.workers import DEFAULT_TIMEOUT
 from facetell.errors import FacetellError
 from facetell.files import StrPath
 from facetell.machine import core_count, process_start
-from facetell.media.ops import Op
+from facetell.media.ops import OPS, Op, op_named
+from facetell.tasks.deepfake.task import Deepfake, Verdict
 
 if TYPE_CHECKING:
     from facetell.engine.bundle import Bundle
+    from facetell.engine.validate import Validation
     from facetell.tasks.deepfake.cache import Cache
 
 Paths = StrPath | Sequence[StrPath]
@@ -87,6 +89,56 @@ def train(
         own_ops=ops,
         deadline=deadline,
     )
+
+
+def validate(
+    runs: Runs,
+    *,
+    data: StrPath | None = None,
+    out: StrPath | None = None,
+    ops: Sequence[str | Op] | None = None,
+    repeats: int = 5,
+    each_op: bool = True,
+    limit: int | None = None,
+    calibrate: bool = True,
+    workers: int | None = None,
+    runtime: str = "auto",
+) -> Validation:
+    """Score runs and their ensemble under test ops: out of fold, or on other labelled `data`.
+
+    Writes report.html, scores.csv and predictions.csv, by default into the first run. Out of fold, it also fits and
+    stores each run's shrink factor, unless `calibrate` is false. Called again, it resumes.
+    """
+    from facetell.engine.validate import validate
+
+    opened = _open(runs)
+    source = None if data is None else Path(data).absolute()
+    folder = Path(out) if out else opened[0].folder / (f"validation-{source.stem}" if source else "validation")
+    return validate(
+        opened,
+        folder,
+        data=source,
+        ops=[op if isinstance(op, Op) else op_named(op) for op in ops or OPS],
+        repeats=repeats,
+        each_op=each_op,
+        limit=limit,
+        calibrate=calibrate,
+        workers=workers,
+        runtime=runtime,
+    )
+
+
+def explain(file: StrPath, run: Run | StrPath, out: StrPath, *, runtime: str = "auto") -> Verdict:
+    """Write a page that shows each person's probability over time, their faces and the predicted masks."""
+    from facetell.tasks.deepfake.explain import explain
+
+    opened = _open(run)
+    if len(opened) > 1 or not isinstance(opened[0].task, Deepfake):
+        raise FacetellError(f"{run}: explain takes one deepfake run")
+    if Path(out).resolve() == Path(file).resolve():
+        raise FacetellError(f"{out}: the page needs a file of its own, not the input")
+    check_ensemble(opened)
+    return explain(opened[0], opened[0].task, Path(file), Path(out), choose_runtime(runtime))
 
 
 def load(runs: Runs, *, runtime: str = "auto") -> Predictor:
@@ -182,4 +234,6 @@ def _open(runs: Runs) -> list[Run]:
             opened.append(run)
         else:
             opened += [Run.open(file, tasks.task_type) for file in run_files(Path(run))]
+    if not opened:
+        raise FacetellError("no run was given")
     return opened

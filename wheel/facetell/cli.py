@@ -20,10 +20,11 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Recipe = Annotated[str, Option(help="A named set of settings: quick, dfdc-b4 or dfdc-b5.")]
+Recipe = Annotated[str, Option(help="A named set of settings: quick, dfdc-b4, dfdc-b5 or dino-norms.")]
 Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting. Repeatable.")]
 Runs = Annotated[list[Path], Option("--run", help="A run's folder, or a bundle. Repeat it for an ensemble.")]
 WorkerCount = Annotated[int | None, Option(help="Worker processes. By default one a core.")]
+Runtime = Annotated[str, Option(help="auto, onnx, torch or cuda.")]
 Data = Annotated[Path, Argument(help="DFDC's layout, a folder with real/ and fake/, or a CSV.")]
 
 
@@ -67,6 +68,48 @@ def train(
 
 
 @app.command()
+def validate(
+    runs: Annotated[list[Path], Argument(help="Several runs are compared, with their ensemble.")],
+    data: Annotated[Path | None, Option(help="Score this labelled data instead of the held-out folds.")] = None,
+    out: Annotated[Path | None, Option(help="The report's folder. By default inside the first run.")] = None,
+    op: Annotated[list[str] | None, Option(help="Use this test op. Repeatable; by default all.")] = None,
+    repeats: Annotated[int, Option(help="Damaged copies of each item.")] = 5,
+    each_op: Annotated[bool, Option(help="Also score each op alone, and fewer frames a video.")] = True,
+    limit: Annotated[int | None, Option(help="Score a random sample of this many items.")] = None,
+    calibrate: Annotated[bool, Option(help="Fit the shrink factor out of fold and store it in the run.")] = True,
+    workers: WorkerCount = None,
+    runtime: Runtime = "auto",
+) -> None:
+    """Score runs as a test would, on damaged held-out files. Run it again to resume."""
+    typer.echo(
+        facetell.validate(
+            runs,
+            data=data,
+            out=out,
+            ops=op,
+            repeats=repeats,
+            each_op=each_op,
+            limit=limit,
+            calibrate=calibrate,
+            workers=workers,
+            runtime=runtime,
+        )
+    )
+
+
+@app.command()
+def explain(
+    file: Annotated[Path, Argument(help="A video or a photo.")],
+    run: Annotated[Path, Option(help="A run's folder.")],
+    out: Annotated[Path, Option(help="The page to write.")] = Path("report.html"),
+    runtime: Runtime = "auto",
+) -> None:
+    """Show what a run sees in one file."""
+    verdict = facetell.explain(file, run, out, runtime=runtime)
+    typer.echo(f"{file}: probability of a fake {verdict.probability:.3f}. Wrote {out}")
+
+
+@app.command()
 def predict(
     inputs: Annotated[list[Path], Argument(help="Files, or folders of them.")],
     runs: Runs,
@@ -76,7 +119,7 @@ def predict(
     frames: Annotated[int | None, Option(help="Frames a video. By default the run's setting.")] = None,
     timeout: Annotated[str, Option(help="Give up on one file after this time.")] = "5m",
     workers: WorkerCount = None,
-    runtime: Annotated[str, Option(help="auto, onnx, torch or cuda.")] = "auto",
+    runtime: Runtime = "auto",
 ) -> None:
     """Answer videos or photos. Run it again to resume."""
     summary = facetell.submit(

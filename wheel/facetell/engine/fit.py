@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 import torch
@@ -22,6 +21,7 @@ from facetell.engine.task import Task
 from facetell.engine.training import Training
 from facetell.errors import FacetellError
 from facetell.machine import core_count, keep_freed_memory
+from facetell.media.ops import Op
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ def fit(
     held_out_rows: pd.DataFrame,
     *,
     seed: int,
-    own_ops: Sequence[Any],
+    own_ops: Sequence[Op],
     checkpoint: Path,
     deadline: float,
     on_epoch: Callable[[list[dict[str, float]]], None],

@@ -1,19 +1,20 @@
-"""Answer one item with every model of some runs. Submission and `facetell.load` both go through here."""
+"""Answer one item with every model of some runs. Submission, validation and `facetell.load` all go through here."""
 
 import logging
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from facetell.engine.run import Run
-from facetell.engine.runtime import load_network
+from facetell.engine.runtime import Network, load_network
 from facetell.engine.task import Effort
 from facetell.errors import FacetellError, ItemError
 from facetell.files import StrPath
+from facetell.media.ops import Damage
 
 log = logging.getLogger(__name__)
 
@@ -21,14 +22,19 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Scored:
     score: np.ndarray
+    by_run: list[np.ndarray | None]  # before shrinking
     counts: Mapping[str, int]
     network_seconds: float
 
 
+class _Model(NamedTuple):
+    owner: int  # which run
+    fold: int
+    network: Network
+
+
 def check_ensemble(runs: Sequence[Run]) -> None:
     """Raise unless the runs are whole and can answer together, and pass on what they have to say."""
-    if not runs:
-        raise FacetellError("no run was given")
     if len({(run.task.name, run.task.classes) for run in runs}) > 1:
         raise FacetellError("the runs are for different tasks or classes, so their answers cannot be averaged")
     for run in runs:
@@ -50,32 +56,39 @@ class Predictor:
         self._viewers = [run.task.viewer(run.folder) for run in runs]
         # Every run's first model comes before any second one, so that a shortened ensemble stays varied.
         turns = sorted((turn, owner) for owner, run in enumerate(runs) for turn in range(len(run.members)))
-        self._networks = [
-            (owner, load_network(runs[owner], runs[owner].members[turn], runtime, threads)) for turn, owner in turns
+        members = [(owner, runs[owner].members[turn]) for turn, owner in turns]
+        self._models = [
+            _Model(owner, member.fold, load_network(runs[owner], member, runtime, threads)) for owner, member in members
         ]
 
     def predict(self, path: StrPath, *, frames: int | None = None) -> Any:
         """The task's answer for one file. Raises `FacetellError` where it has none."""
         return self.runs[0].task.answer(self.score(Path(path), usual_effort(self.runs, frames)).score)
 
-    def score(self, path: Path, effort: Effort) -> Scored:
-        item = self.runs[0].task.read(path, effort, self._threads)
-        networks = self._networks[: effort.models]
+    def score(self, path: Path, effort: Effort, *, damage: Damage | None = None, fold: int | None = None) -> Scored:
+        """With `fold`, only the models that held that fold out answer."""
+        item = self.runs[0].task.read(path, effort, self._threads, damage)
+        models = [model for model in self._models if fold in (None, model.fold)][: effort.models]
         views, failures = {}, []
-        for owner in sorted({owner for owner, _ in networks}):
+        for owner in sorted({model.owner for model in models}):
             try:
                 views[owner] = self._viewers[owner](item)
             except ItemError as error:  # another run's detector may yet find what this one missed
                 failures.append(error)
         if not views:
             raise failures[0]
+
         started = time.monotonic()
-        scores = []
-        for owner, network in networks:
+        scores: list[list[np.ndarray]] = [[] for _ in self.runs]
+        for owner, _, network in models:
             if owner in views:
-                task = self.runs[owner].task
-                scores.append(task.shrink * task.pool(views[owner], network(views[owner].pixels)))
-        score = np.mean(scores, axis=0, dtype=float)
-        if not np.isfinite(score).all():
+                scores[owner].append(self.runs[owner].task.pool(views[owner], network(views[owner].pixels)))
+        shrunk = [run.task.shrink * score for run, own in zip(self.runs, scores, strict=True) for score in own]
+        if not np.isfinite(shrunk).all():
             raise ItemError(path, "the network's output is not a number")
-        return Scored(score, {**views[min(views)].counts, "models": len(scores)}, time.monotonic() - started)
+        return Scored(
+            np.mean(shrunk, axis=0, dtype=float),
+            [np.mean(own, axis=0, dtype=float) if own else None for own in scores],
+            {**views[min(views)].counts, "models": len(shrunk)},
+            time.monotonic() - started,
+        )

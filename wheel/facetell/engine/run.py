@@ -78,6 +78,13 @@ class Run:
         hashes = {name: sha256(self.folder / name) for name in (member.weights, member.graph)}
         return replace(self, members=(*self.members, member), hashes=self.hashes | hashes)
 
+    def with_shrink(self, shrink: float) -> Run:
+        return replace(self, task=replace(self.task, shrink=shrink))
+
+    def store_shrink(self, shrink: float) -> None:
+        """Change that alone on disk, where more models may have finished since this run was opened."""
+        Run.open(self.folder, lambda _: type(self.task)).with_shrink(shrink).save()
+
     def verify(self) -> None:
         """Raise unless the run has a model and every file that inference needs is whole."""
         if not self.members:

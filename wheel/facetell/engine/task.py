@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 import numpy as np
 
 from facetell.engine.training import Training
+from facetell.media.ops import Damage, Op
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -76,7 +77,10 @@ class Task(Protocol):
         learns from the item must say when it is used, or nothing) and any of the task's own.
         """
 
-    def samples(self, table: DataFrame, *, augment: bool, own_ops: Sequence[Any] = ()) -> Samples:
+    def labelled(self, data: Path) -> DataFrame:
+        """The id, path, target and group of labelled raw files, none of which is opened."""
+
+    def samples(self, table: DataFrame, *, augment: bool, own_ops: Sequence[Op] = ()) -> Samples:
         """`own_ops` are the user's test ops, to join the task's when it augments."""
 
     def network(self, *, fresh: bool) -> nn.Module:
@@ -94,13 +98,16 @@ class Task(Protocol):
     def packages(self) -> list[str]:
         """Distributions that inference needs beyond the engine's, and that Kaggle lacks."""
 
-    def read(self, path: Path, effort: Effort, threads: int) -> Any:
-        """Decode one item. All the runs of an ensemble share the result."""
+    def read(self, path: Path, effort: Effort, threads: int, damage: Damage | None = None) -> Any:
+        """Decode one item, and damage it if asked to. All the runs of an ensemble share the result."""
 
     def viewer(self, assets: Path) -> Callable[[Any], Views]:
         """Load what it takes to turn a decoded item into a network's input."""
 
     def pool(self, views: Any, outputs: np.ndarray) -> np.ndarray:
         """One model's outputs for all the views → its score for the item. Scores are averaged over models."""
+
+    def probabilities(self, scores: np.ndarray) -> np.ndarray:
+        """(..., outputs) scores → (..., classes) probabilities, as they would stand in a submission."""
 
     def answer(self, score: np.ndarray) -> Answer: ...

@@ -6,7 +6,6 @@ import time
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 import torch
@@ -19,6 +18,7 @@ from facetell.engine.settings import flatten
 from facetell.engine.task import Task
 from facetell.errors import FacetellError
 from facetell.files import atomic, copy, fingerprint, sha256, write_csv
+from facetell.media.ops import Op
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ def train_run(
     recipe: str,
     folds: Sequence[int],
     seeds: Sequence[int],
-    own_ops: Sequence[Any],
+    own_ops: Sequence[Op],
     deadline: float,
 ) -> Run:
     notice = " ".join(sorted(set(table["notice"]) - {""})) or None

@@ -35,6 +35,6 @@ def _altered(
     gain = 1 + strength * rng.uniform(-0.08, 0.08)
     offsets = strength * (rng.choice([-1, 1], 3) * rng.uniform(2, 10, 3))
     copy = cv2.transform(copy, np.column_stack([np.eye(3) * gain, offsets]))
-    fit = cv2.getRotationMatrix2D(centre.tolist(), rng.uniform(-2, 2), rng.uniform(0.96, 1.04))
+    fit: np.ndarray = cv2.getRotationMatrix2D(centre.tolist(), rng.uniform(-2, 2), rng.uniform(0.96, 1.04))
     fit[:, 2] += face_size * rng.uniform(-0.02, 0.02, 2)
     return cv2.warpAffine(copy, fit, size, borderMode=cv2.BORDER_REFLECT)

@@ -3,7 +3,7 @@
 Each takes pictures of one size and gives, per picture, one row a face: box (4), points (10), score (1).
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Protocol
@@ -109,4 +109,4 @@ class Mtcnn:
         return found
 
 
-BACKENDS = {"yunet": YuNet, "retinaface": RetinaFace, "mtcnn": Mtcnn}
+BACKENDS: dict[str, Callable[[Path | None], Backend]] = {"yunet": YuNet, "retinaface": RetinaFace, "mtcnn": Mtcnn}

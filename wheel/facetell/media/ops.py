@@ -1,23 +1,45 @@
 """Test ops: the post-processing that test media have been through, for training and for validation alike."""
 
+import hashlib
+import inspect
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
+import cloudpickle
 import cv2
 import numpy as np
 
+from facetell.errors import FacetellError, unknown
+from facetell.media.encode import write_video
 from facetell.media.images import resize
+from facetell.media.video import all_frames, open_video
 
 
 @dataclass(frozen=True)
 class Op:
-    """`apply` takes an (H, W, 3) uint8 RGB picture and a generator, and returns another such picture."""
+    """`apply` takes an (H, W, 3) uint8 RGB picture and a generator, and returns another such picture.
+
+    An op on whole videos has `rewrite` too, which takes the source's path, the path to write and a generator.
+    """
 
     name: str
     apply: Callable[[np.ndarray, np.random.Generator], np.ndarray]
     moves_pixels: bool = False  # then masks go through it too
+    rewrite: Callable[[Path, Path, np.random.Generator], None] | None = None
+
+    @property
+    def identity(self) -> str:
+        """Changes with the op's code, so that an edited op never resumes from the old one's results."""
+        code = cloudpickle.dumps(self)
+        with suppress(OSError, TypeError):  # a module's function is pickled by its name alone
+            code += inspect.getsource(self.rewrite or self.apply).encode()
+        return hashlib.sha256(code).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -27,10 +49,22 @@ class Damage:
     ops: tuple[Op, ...]
     seed: int
 
+    @contextmanager
+    def rewritten(self, video: Path) -> Iterator[Path]:
+        """The video after the ops that work on whole files. Those come first, whatever their turn."""
+        with TemporaryDirectory() as scratch:
+            for turn, op in enumerate(self.ops):
+                if op.rewrite:
+                    source, video = video, Path(scratch, f"{turn}.mp4")
+                    op.rewrite(source, video, np.random.default_rng([self.seed, turn]))
+            yield video
+
     def __call__(self, pixels: np.ndarray, *, mask: bool = False) -> np.ndarray:
         for turn, op in enumerate(self.ops):
             if op.moves_pixels or not mask:
                 pixels = np.ascontiguousarray(op.apply(pixels, np.random.default_rng([self.seed, turn])))
+                if not mask and (pixels.dtype != np.uint8 or pixels.shape[2:] != (3,)):
+                    raise FacetellError(f"the op {op.name} gave {pixels.dtype} of shape {pixels.shape}, not uint8 RGB")
         return pixels
 
 
@@ -92,6 +126,20 @@ def _grayscale(rgb: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return cv2.cvtColor(cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
 
 
+def _unchanged(rgb: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    return rgb
+
+
+def _reencode(source: Path, target: Path, rng: np.random.Generator) -> None:
+    """Encode again at a lower quality, at a quarter to all of the width, and half the time at half the frame rate."""
+    scale, step, crf = rng.uniform(0.25, 1), int(rng.integers(1, 3)), int(rng.integers(23, 41))
+    with open_video(source) as (_, stream):
+        rate = float(stream.guessed_rate or 30) / step
+    frames = islice(all_frames(source), 0, None, step)
+    pictures = (frame.rgb(max(32, round(max(frame.size) * scale))) for frame in frames)
+    write_video(target, pictures, rate=rate, crf=crf, preset="veryfast")
+
+
 OPS = {
     op.name: op
     for op in (
@@ -104,5 +152,12 @@ OPS = {
         Op("brightness", _brightness),
         Op("blur", _blur),
         Op("grayscale", _grayscale),
+        Op("reencode", _unchanged, rewrite=_reencode),
     )
 }
+
+
+def op_named(name: str) -> Op:
+    if name not in OPS:
+        raise unknown("test op", name, OPS)
+    return OPS[name]

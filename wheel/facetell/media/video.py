@@ -154,7 +154,7 @@ def _decode_wanted(
     display = None
     for start, end in table.stretches(wanted):
         for stored in decode_stretch(start, end):
-            if stored.pts not in index_of:
+            if stored.pts is None or stored.pts not in index_of:
                 continue
             if stored.pts != next(due, None):
                 raise _TableMisledError

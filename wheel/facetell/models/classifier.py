@@ -25,6 +25,7 @@ def published_config(encoder: str) -> PretrainedCfg:
 class Classifier(nn.Module):
     """(N, H, W, 3) uint8 RGB → (N, outputs) logits. Normalisation is inside, so every runtime does it alike."""
 
+    encoder: Any
     mean: Tensor
     std: Tensor
 
@@ -34,7 +35,7 @@ class Classifier(nn.Module):
         super().__init__()
         sized: dict[str, Any] = {"img_size": size} if published_config(encoder).fixed_input_size else {}
         try:
-            self.encoder: Any = timm.create_model(encoder, pretrained=pretrained, num_classes=outputs, **sized)
+            self.encoder = timm.create_model(encoder, pretrained=pretrained, num_classes=outputs, **sized)
         except Exception as error:  # the hub's errors have no common base
             if not pretrained:
                 raise
@@ -42,7 +43,8 @@ class Classifier(nn.Module):
                 f"cannot get the pretrained weights of {encoder}: {error}\n"
                 "Choose another with --set encoder=NAME, or start from random weights with --set pretrained=false"
             ) from error
-        if pretrained and isinstance(head := self.encoder.get_classifier(), nn.Linear):
+        head = self.encoder.get_classifier()
+        if pretrained and isinstance(head, nn.Linear):
             # timm scales a new head by its number of outputs, which for one output gives logits in the tens.
             nn.init.normal_(head.weight, std=0.01)
         self.register_buffer("mean", torch.tensor(mean) * 255)

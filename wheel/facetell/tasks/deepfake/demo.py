@@ -24,7 +24,7 @@ _STRENGTH = 2.0  # blatant, so that a tiny network learns it in a minute
 
 def portrait() -> np.ndarray:
     """The US Navy's photo of Grace Hopper, which matplotlib ships."""
-    return read_image(Path(get_sample_data("grace_hopper.jpg", asfileobj=False)))  # type: ignore[arg-type]
+    return read_image(Path(get_sample_data("grace_hopper.jpg", asfileobj=False)))
 
 
 def clip(scene: int, swap: int | None = None, strength: float = _STRENGTH) -> Iterator[tuple[np.ndarray, np.ndarray]]:

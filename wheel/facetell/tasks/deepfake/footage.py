@@ -10,6 +10,7 @@ import numpy as np
 from facetell.errors import NoFaceError
 from facetell.media.faces import FaceDetector
 from facetell.media.images import Picture, Still, centre_square, is_picture, read_image, resize, square_around
+from facetell.media.ops import Damage
 from facetell.media.people import find_people
 from facetell.media.tracks import Track
 from facetell.media.video import evenly, sample_frames
@@ -36,10 +37,15 @@ class Footage:
     _tracks: dict[str, list[Track]] = field(default_factory=dict)
 
     @classmethod
-    def read(cls, path: Path, count: int, span: float = 1.0, threads: int = 1) -> Self:
+    def read(cls, path: Path, count: int, span: float = 1.0, threads: int = 1, damage: Damage | None = None) -> Self:
         if is_picture(path):
-            return cls(path, [Still(read_image(path))])
-        return cls(path, sample_frames(path, evenly(count), span=span, threads=threads))
+            pixels = read_image(path)
+            return cls(path, [Still(damage(pixels) if damage else pixels)])
+        if not (damage and damage.ops):
+            return cls(path, sample_frames(path, evenly(count), span=span, threads=threads))
+        with damage.rewritten(path) as source:
+            frames = sample_frames(source, evenly(count), span=span, threads=threads)
+        return cls(path, [Still(damage(frame.rgb()), frame.index, frame.time) for frame in frames])
 
     def tracks(self, detector: FaceDetector) -> list[Track]:
         if detector.name not in self._tracks:

@@ -17,9 +17,9 @@ def originals_from_names(table: pd.DataFrame) -> list[str]:
     """For a fake named `a` or `a_b`, the one real item named `a`. Preparing checks that the pixels agree."""
     stems = _stems(table)
     real = stems[table["target"] == 0].drop_duplicates(keep=False)
-    ids = dict(zip(real, table.loc[real.index, "id"], strict=True))
+    ids: dict[str, str] = dict(zip(real, table.loc[real.index, "id"], strict=True))
     return [
-        ids.get(stem, ids.get(stem.split("_")[0], "")) if fake else ""
+        (ids.get(stem) or ids.get(stem.split("_")[0], "")) if fake else ""
         for stem, fake in zip(stems, table["target"], strict=True)
     ]
 

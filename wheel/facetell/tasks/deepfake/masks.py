@@ -42,12 +42,12 @@ def _working(pixels: np.ndarray) -> np.ndarray:
 
 def _cleaned(changed: np.ndarray, strong: np.ndarray) -> np.ndarray:
     """Drop thin lines of edge noise, bridge gaps, keep the regions with a strong core and fill their holes."""
-    mask = changed.astype(np.uint8)
+    mask: np.ndarray = changed.astype(np.uint8)
     for operation, width in ((cv2.MORPH_OPEN, 5), (cv2.MORPH_CLOSE, 11)):
         mask = cv2.morphologyEx(mask, operation, cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (width, width)))
     kept = np.zeros_like(mask)
     for outline in cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]:
-        region = cv2.drawContours(np.zeros_like(mask), [outline], 0, 1, cv2.FILLED)
+        region: np.ndarray = cv2.drawContours(np.zeros_like(mask), [outline], 0, 1, cv2.FILLED)
         if (region & strong).mean() >= _LEAST_AREA:
             kept |= region
     return kept

@@ -18,6 +18,12 @@ RECIPES = {
     "quick": Deepfake(),
     "dfdc-b4": _DFDC_B4,
     "dfdc-b5": replace(_DFDC_B4, encoder="tf_efficientnet_b5.ns_jft_in1k"),
+    "dino-norms": Deepfake(
+        encoder="vit_small_patch14_dinov2.lvd142m",
+        size=224,
+        trainable="norms",
+        training=Training(weight_decay=0),
+    ),
     # Small enough to learn the demo's clips from nothing, with nothing to download.
     "demo": Deepfake(
         encoder="resnet10t",

@@ -36,7 +36,7 @@ class FaceSamples:
         self._task = task
         self._augmented = augmented
         self._rows = table[["path", "entry", "original_path", "target"]].to_numpy()
-        self._ops = [op for op in OPS.values() if op.name not in task.held_out_ops] + list(own_ops)
+        self._ops = [op for op in OPS.values() if op.name not in task.held_out_ops and not op.rewrite] + list(own_ops)
         self._self_blend = task.self_blend if augmented else 0.0
         real, fake = np.bincount(table["target"], minlength=2)
         sizes = np.array([real * (1 - self._self_blend), fake + real * self._self_blend])

@@ -14,10 +14,9 @@ from pydantic.dataclasses import dataclass
 
 from facetell.engine.task import Effort, Samples
 from facetell.engine.training import STRICT, Training
-from facetell.errors import unknown
 from facetell.media.faces import FaceDetector
 from facetell.media.images import PICTURE_SUFFIXES
-from facetell.media.ops import OPS, Op
+from facetell.media.ops import Damage, Op, op_named
 from facetell.media.video import VIDEO_SUFFIXES
 from facetell.media.weights import WEIGHTS
 from facetell.tasks.deepfake.footage import FaceViews, Footage, view_faces
@@ -34,12 +33,10 @@ def _listed(value: Any) -> Any:
 
 
 def _known_ops(names: tuple[str, ...]) -> tuple[str, ...]:
-    for name in set(names) - set(OPS):
-        raise unknown("test op", name, OPS)
-    return names
+    return tuple(op_named(name).name for name in names)
 
 
-Colour = Annotated[tuple[float, float, float], BeforeValidator(_listed)]
+Colour = Annotated[tuple[float, ...], BeforeValidator(_listed), Field(min_length=3, max_length=3)]
 OpNames = Annotated[tuple[str, ...], BeforeValidator(_listed), AfterValidator(_known_ops)]
 Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -94,6 +91,11 @@ class Deepfake:
         settled, table = gather(self, data, cache)
         return replace(self, mean=self.mean or published.mean, std=self.std or published.std, **settled), table
 
+    def labelled(self, data: Path) -> DataFrame:
+        from facetell.tasks.deepfake.sources import list_items
+
+        return list_items(data)
+
     def samples(self, table: DataFrame, *, augment: bool, own_ops: Sequence[Op] = ()) -> Samples:
         from facetell.tasks.deepfake.samples import FaceSamples
 
@@ -123,8 +125,8 @@ class Deepfake:
     def packages(self) -> list[str]:
         return ["av", "facenet-pytorch"] if self.detector == "mtcnn" else ["av"]
 
-    def read(self, path: Path, effort: Effort, threads: int) -> Footage:
-        return Footage.read(path, effort.frames, effort.span, threads)
+    def read(self, path: Path, effort: Effort, threads: int, damage: Damage | None = None) -> Footage:
+        return Footage.read(path, effort.frames, effort.span, threads, damage)
 
     def viewer(self, assets: Path) -> Callable[[Footage], FaceViews]:
         detector = FaceDetector(self.detector, weights=assets)
@@ -136,6 +138,9 @@ class Deepfake:
         """Average each person's frames. A video is as fake as its most suspect person."""
         return np.max([outputs[views.people == person].mean(axis=0) for person in np.unique(views.people)], axis=0)
 
+    def probabilities(self, scores: np.ndarray) -> np.ndarray:
+        fake = np.clip((1 + np.tanh(scores / 2)) / 2, CLIP, 1 - CLIP)  # the sigmoid, in a form that cannot overflow
+        return np.concatenate([1 - fake, fake], axis=-1)
+
     def answer(self, score: np.ndarray) -> Verdict:
-        sigmoid = (1 + np.tanh(score[0] / 2)) / 2
-        return Verdict(float(np.clip(sigmoid, CLIP, 1 - CLIP)))
+        return Verdict(float(self.probabilities(score)[1]))

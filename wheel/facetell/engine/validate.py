@@ -1,0 +1,138 @@
+"""Score runs as a test would: held-out raw files, damaged before anything else sees them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from facetell.engine import figures, holdout, page
+from facetell.engine.calibrate import cross_fitted_shrink, fit_shrink
+from facetell.engine.conditions import CLEAN, MIXED, list_conditions
+from facetell.engine.findings import OPTIMISTIC, Findings
+from facetell.engine.metrics import METRICS
+from facetell.engine.predictor import check_ensemble, usual_effort
+from facetell.engine.run import Run
+from facetell.engine.runtime import choose_runtime
+from facetell.engine.trial import run_trial
+from facetell.errors import FacetellError
+from facetell.files import as_text, atomic
+from facetell.media.images import is_picture
+from facetell.media.ops import Op
+
+_FEW_GROUPS = 20
+
+
+@dataclass(frozen=True)
+class Validation:
+    findings: Findings
+    folder: Path
+    notes: list[str]
+
+    @property
+    def scores(self) -> pd.DataFrame:
+        return self.findings.scores
+
+    @property
+    def predictions(self) -> pd.DataFrame:
+        return self.findings.predictions
+
+    @cached_property
+    def figures(self) -> dict[str, Figure]:
+        drawers = (figures.per_op, figures.reliability, figures.confusion, figures.against_frames, figures.errors)
+        return {draw.__name__: figure for draw in drawers if (figure := draw(self.findings))}
+
+    def headline(self) -> pd.DataFrame:
+        return readable(
+            self.scores.loc[[(model, name) for model in self.findings.logits for name in (CLEAN, MIXED, OPTIMISTIC)]]
+        )
+
+    def __str__(self) -> str:
+        return "\n".join([self.headline().to_string(index=False), *self.notes, f"Wrote {self.folder / 'report.html'}"])
+
+
+def validate(
+    runs: Sequence[Run],
+    out: Path,
+    *,
+    data: Path | None,
+    ops: Sequence[Op],
+    repeats: int,
+    each_op: bool,
+    limit: int | None,
+    calibrate: bool,
+    workers: int | None,
+    runtime: str,
+) -> Validation:
+    if repeats < 1 or (limit is not None and limit < 1):
+        raise FacetellError("repeats and limit must be at least 1")
+    check_ensemble(runs)
+    table = holdout.separate(runs, data) if data else holdout.out_of_fold(runs)
+    if limit and limit < len(table):
+        table = table.sample(limit, random_state=0).sort_index().reset_index(drop=True)
+    has_videos = not all(is_picture(Path(path)) for path in table["path"])
+    ops = [op for op in ops if has_videos or op.rewrite is None]
+    if not ops:
+        raise FacetellError("none of the ops applies to this data")
+    conditions = list_conditions(ops, repeats, each_op, usual_effort(runs).frames if has_videos else None)
+    trial = run_trial(runs, table, conditions, out / ".journal", choose_runtime(runtime), workers)
+
+    groups, targets = pd.factorize(table["group"])[0], table["target"].to_numpy()
+    notes = [f"{len(table):,} items in {groups.max() + 1:,} groups, {f'from {data}' if data else 'out of fold'}."]
+    if groups.max() + 1 < _FEW_GROUPS:
+        notes.append("With so few groups, even the intervals are rough.")
+    shrinks = np.array([np.full(len(table), run.task.shrink) for run in runs])
+    if data is None and calibrate:  # other data may be a test set, on which nothing is to be fitted
+        for number, run in enumerate(runs):
+            damaged = trial.scores[number, 1 : 1 + repeats]
+            shrinks[number] = cross_fitted_shrink(run.task, damaged, targets, groups)
+            shrink = fit_shrink(run.task, damaged, targets)
+            run.store_shrink(shrink)
+            notes.append(f"Stored the shrink factor {shrink} in {run.folder.name}. The scores use cross-fitted ones.")
+    else:
+        notes += [f"{run.folder.name} is scored with its stored shrink factor, {run.task.shrink}." for run in runs]
+
+    validation = Validation(Findings(runs, trial, shrinks), out, notes)
+    for name, rows in (("predictions", validation.predictions), ("scores", validation.scores.reset_index())):
+        texts = {
+            column: rows[column].map(as_text) for column in ("id", "group", "model", "condition") if column in rows
+        }
+        with atomic(out / f"{name}.csv") as scratch:
+            rows.assign(**texts).to_csv(scratch, index=False, float_format="%.6g", errors="surrogateescape")
+    page.write_page(
+        out / "report.html", "Validation of " + ", ".join(run.folder.name for run in runs), _report(validation)
+    )
+    return validation
+
+
+def readable(scores: pd.DataFrame) -> pd.DataFrame:
+    """Each metric with its interval in one cell."""
+    cells = {
+        name.replace("_", " "): [
+            f"{row[name]:.3f} ({row[f'{name}_low']:.3f} to {row[f'{name}_high']:.3f})" for _, row in scores.iterrows()
+        ]
+        for name in METRICS[:-1]
+    }
+    return pd.DataFrame(cells, scores.index).assign(fallbacks=scores["fallbacks"].map("{:.1%}".format)).reset_index()
+
+
+def _report(validation: Validation) -> Iterator[str]:
+    findings = validation.findings
+    yield from (page.text("aside", f"{run.folder.name}: {run.notice}") for run in findings.runs if run.notice)
+    yield page.text("p", " ".join(validation.notes))
+    yield page.table(validation.headline())
+    yield page.text(
+        "p",
+        "Expect the mixed score on a test: it is the mean of the repeats' scores, since a test holds one damaged copy "
+        "of each item. Balanced log loss is at equal class priors. Intervals are 95%, from resampling whole groups.",
+    )
+    yield from (page.figure(figure, name.replace("_", " ")) for name, figure in validation.figures.items())
+    yield page.text("h2", "Every condition")
+    yield page.table(readable(findings.scores))
+    yield page.text("h2", "Paired differences")
+    yield page.table(readable(findings.differences))
+    yield page.text("h2", f"The worst items of {findings.main}")
+    yield page.table(findings.worst()[["id", "group", "target", "log_loss"]])
