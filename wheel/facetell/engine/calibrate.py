@@ -1,13 +1,13 @@
 """Fit the factor that a run's logits are shrunk by."""
 
 import numpy as np
-from scipy.optimize import minimize_scalar
 
 from facetell.engine.metrics import balanced_mean, log_losses
 from facetell.engine.task import Task
 
 # Never above 1: a real test holds damage that no simulation foresaw, and there confidence is the costly mistake.
-_BOUNDS = (0.02, 1.0)
+# Tried one by one, because clipping gives the loss flat stretches on which a line search goes astray.
+_CANDIDATES = (np.arange(1, 51) / 50).tolist()
 _PARTS = 5
 
 
@@ -18,7 +18,7 @@ def fit_shrink(task: Task, scores: np.ndarray, targets: np.ndarray) -> float:
     def loss(shrink: float) -> float:
         return balanced_mean(log_losses(task.probabilities(shrink * logits), labels), labels)
 
-    return round(float(minimize_scalar(loss, bounds=_BOUNDS).x), 3)
+    return float(min(reversed(_CANDIDATES), key=loss))
 
 
 def cross_fitted_shrink(task: Task, scores: np.ndarray, targets: np.ndarray, groups: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from facetell.errors import FacetellError, unknown
 AnyTask = TypeVar("AnyTask", bound=Task)
 
 _SECONDS = {"h": 3600, "m": 60, "s": 1, "": 1}
-_PART = r"(\d+(?:\.\d+)?)([hms]|$)"
+_NUMBER = r"\d+(?:\.\d+)?"
 
 
 def flatten(task: Task) -> dict[str, Any]:
@@ -41,7 +41,7 @@ def override(task: AnyTask, changes: Mapping[str, Any]) -> AnyTask:
 def seconds(duration: float | str) -> float:
     """A duration such as 90, "45s", "30m" or "8h30m", in seconds."""
     text = duration.lower().replace(" ", "") if isinstance(duration, str) else f"{duration:f}"
-    total = sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_PART, text))
-    if not re.fullmatch(f"({_PART})+", text) or total <= 0:
+    total = sum(float(number) * _SECONDS[unit] for number, unit in re.findall(f"({_NUMBER})([hms]?)", text))
+    if not re.fullmatch(f"{_NUMBER}|({_NUMBER}[hms])+", text) or total <= 0:
         raise FacetellError(f"{duration!r} is not a duration: write it like 45s, 30m or 8h30m")
     return total

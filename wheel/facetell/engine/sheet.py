@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -70,13 +71,14 @@ def _follow(task: Task, files: list[Path], sample: Path) -> Sheet:
         return []
 
     width = len(task.columns)
-    table = read_table(
-        sample, lambda cells: len(cells) == width and all(cells), f"{width} columns, like {','.join(task.columns)}"
-    )
-    if any(map(matches, table.header)):
-        raise FacetellError(
-            f"{sample}: the first row names an input file. It needs a header, like {','.join(task.columns)}"
-        )
+
+    def is_data(cells: list[str]) -> bool:
+        return any(matches(cell) or re.fullmatch(r"-?\d*[.,]?\d+", cell) for cell in cells)
+
+    def is_header(cells: list[str], following: list[str]) -> bool:
+        return len(cells) == width and all(cells) and not is_data(cells) and (not following or is_data(following))
+
+    table = read_table(sample, is_header, f"{width} columns, like {','.join(task.columns)}")
     id_column = max(range(width), key=lambda column: sum(bool(matches(cells[column])) for cells in table.rows.values()))
     rows = []
     for line, cells in table.rows.items():

@@ -20,17 +20,18 @@ class Table:
     rows: dict[int, list[str]]  # by line number. Cells stay text, so that ids keep their leading zeros.
 
 
-def read_table(path: Path, is_header: Callable[[list[str]], bool], expected: str) -> Table:
-    """The rows under the first one that `is_header` accepts, given its cells in lower case."""
+def read_table(path: Path, is_header: Callable[[list[str], list[str]], bool], expected: str) -> Table:
+    """The rows under the first one that `is_header` accepts, given its cells in lower case and the next row."""
     try:
         if path.stat().st_size > _MAX_BYTES:
             raise FacetellError(f"{path}: over the limit of 1 GB for a table")
         text = path.read_text(encoding="utf-8-sig")
         for separator in _SEPARATORS:
             filled = _filled_rows(text, separator)
-            for _, header in islice(filled, _HEADER_WITHIN):
-                if is_header([cell.lower() for cell in header]):
-                    return _checked(path, Table(header, dict(filled)))
+            top = list(islice(filled, _HEADER_WITHIN))
+            for below, (_, header) in enumerate(top, 1):
+                if is_header([cell.lower() for cell in header], top[below][1] if below < len(top) else []):
+                    return _checked(path, Table(header, dict([*top[below:], *filled])))
     except OSError as error:
         raise FacetellError(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError:

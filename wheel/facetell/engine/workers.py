@@ -6,6 +6,7 @@ import re
 import signal
 import threading
 import time
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import suppress
@@ -213,4 +214,4 @@ def _handle(job: Any) -> tuple[str, str, Any]:
         return "error", str(error), None
     except Exception as error:
         # Nobody foresaw this, so the process cannot be trusted with another job: a CUDA error, for one, sticks.
-        return "crashed", f"{type(error).__name__}: {error}", None
+        return "crashed", traceback.format_exception_only(error)[0].strip(), None

@@ -77,6 +77,7 @@ def _detect(
 
 
 def _lifted(rgb: np.ndarray) -> np.ndarray:
-    """Apply the gamma that brings the mean to mid-gray."""
-    gamma = np.log(0.5) / np.log(np.clip(rgb.mean() / 255, 0.01, 0.5))
-    return cv2.LUT(rgb, (np.linspace(0, 1, 256) ** gamma * 255).round().astype(np.uint8))
+    """Stretch the highlights to white, then bring the mean up to mid-gray, as for a face against a bright window."""
+    levels = (np.arange(256) / max(np.percentile(rgb, 99.5), 1)).clip(0, 1)
+    gamma = np.log(0.5) / np.log(np.clip(levels[round(rgb.mean())], 0.01, 0.5))
+    return cv2.LUT(rgb, (levels**gamma * 255).round().astype(np.uint8))

@@ -10,6 +10,7 @@ from facetell.media.faces import Faces
 
 MAX_PEOPLE = 16
 _PERSISTENT = 0.3  # the share of frames in which a second person must be seen
+_NESTED = 0.7  # the share of the smaller box that lies in the larger
 _REACH = 2.0  # how far a face may move between sampled frames, in face sizes
 
 
@@ -32,8 +33,9 @@ def link(detections: Sequence[Faces], confident: float) -> list[Track]:
     """The people in a video, most prominent first. The first always counts; others if confident and persistent."""
     tracks: list[Track] = []
     for frame, faces in enumerate(detections):
-        boxes = faces.boxes[: 2 * MAX_PEOPLE]
-        for box, score, track in zip(boxes, faces.scores.tolist(), _continued(tracks, boxes), strict=False):
+        distinct = _distinct(faces.boxes[: 2 * MAX_PEOPLE])
+        boxes, scores = faces.boxes[distinct], faces.scores[distinct].tolist()
+        for box, score, track in zip(boxes, scores, _continued(tracks, boxes), strict=True):
             if track is None:
                 tracks.append(track := Track())
             track.add(frame, box, score)
@@ -41,6 +43,14 @@ def link(detections: Sequence[Faces], confident: float) -> list[Track]:
     tracks = _join_across_cuts(tracks, confident, needed)
     others = [track for track in tracks[1:] if len(track.frames) >= needed and np.median(track.scores) >= confident]
     return (tracks[:1] + others)[:MAX_PEOPLE]
+
+
+def _distinct(boxes: np.ndarray) -> np.ndarray:
+    """Pass over a box that nests with a surer one. A close-up draws both, and they overlap too little for NMS."""
+    sides = np.minimum(boxes[:, None, 2:], boxes[:, 2:]) - np.maximum(boxes[:, None, :2], boxes[:, :2])
+    shared = sides.clip(0).prod(axis=2)
+    nested = shared > _NESTED * np.minimum.outer(shared.diagonal(), shared.diagonal())
+    return np.flatnonzero(~np.tril(nested, -1).any(axis=1))
 
 
 def _continued(tracks: list[Track], boxes: np.ndarray) -> list[Track | None]:

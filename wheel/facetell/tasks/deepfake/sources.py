@@ -104,7 +104,7 @@ def _from_folders(root: Path, files: list[Path]) -> Iterator[_Item]:
 def _from_csv(file: Path) -> Iterator[_Item]:
     table = read_table(
         file,
-        lambda cells: any(name in cells for name in _PATH_COLUMNS) and any(name in cells for name in _LABEL_COLUMNS),
+        lambda cells, _: any(name in cells for name in _PATH_COLUMNS) and any(name in cells for name in _LABEL_COLUMNS),
         "the columns path and label",
     )
     header = [name.lower() for name in table.header]

@@ -1,0 +1,44 @@
+import logging
+import shutil
+
+import pytest
+from hypothesis import settings
+
+import facetell
+from facetell.tasks.deepfake.demo import make_data
+from tests import toy
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+TINY = {"epochs": 2, "batch_size": 4, "folds": 2, "cache_frames": 4, "frames": 4, "encoder": "test_resnet"}
+
+
+@pytest.fixture(autouse=True)
+def _messages(caplog):
+    caplog.set_level(logging.INFO, "facetell")
+
+
+@pytest.fixture(scope="session")
+def clips(tmp_path_factory):
+    """A few of the demo's clips, in DFDC's layout."""
+    folder = tmp_path_factory.mktemp("clips")
+    make_data(folder, train_scenes=4, test_scenes=4)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def trained(clips, tmp_path_factory):
+    """A barely trained deepfake run. Tests that change it take `run`."""
+    folder = tmp_path_factory.mktemp("trained") / "run"
+    return facetell.train("deepfake", clips, folder, recipe="demo", settings=TINY).folder
+
+
+@pytest.fixture
+def run(trained, tmp_path):
+    return shutil.copytree(trained, tmp_path / "run")
+
+
+@pytest.fixture(scope="session")
+def toy_run(tmp_path_factory):
+    return toy.train(tmp_path_factory.mktemp("toy"))

@@ -1,0 +1,134 @@
+import json
+import math
+import shutil
+from dataclasses import replace
+from itertools import count
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from safetensors.torch import load_file
+
+from facetell import FacetellError
+from facetell.engine import fit
+from facetell.engine.folds import assign_folds
+from facetell.engine.runtime import load_network
+from facetell.engine.schedule import advance, learning_rate
+from facetell.engine.settings import override
+from facetell.engine.training import Training
+from tests import toy
+
+
+def test_a_run_describes_itself_and_learns(toy_run):
+    assert toy.open_run(toy_run.folder) == toy_run
+    log = pd.read_csv(toy_run.folder / "log.csv")
+    assert log.groupby("model")["epoch"].max().tolist() == [12, 12]
+    assert log.groupby("model")["held_out_loss"].last().max() < 0.1
+    assert {path.suffix for path in toy_run.folder.iterdir()} == {".json", ".csv", ".onnx", ".safetensors"}
+
+
+def test_no_model_trains_on_a_group_of_its_fold(toy_run):
+    table = pd.read_csv(toy_run.folder / "folds.csv")
+    for member in toy_run.members:
+        assert set(member.groups) == set(table["group"]) - set(table.loc[table["fold"] == member.fold, "group"])
+
+
+@given(groups=st.lists(st.integers(0, 30), min_size=30, max_size=200).filter(lambda groups: len(set(groups)) >= 5))
+def test_no_group_crosses_folds(groups):
+    table = pd.DataFrame({"group": groups, "target": np.arange(len(groups)) % 2})
+    assert table.assign(fold=assign_folds(table, 5)).groupby("group")["fold"].nunique().max() == 1
+
+
+def test_folds_share_a_rare_class_evenly():
+    table = pd.DataFrame({"group": range(100), "target": [1] * 10 + [0] * 90})
+    assert table.groupby(assign_folds(table, 5))["target"].sum().tolist() == [2] * 5
+
+
+@pytest.mark.parametrize("settings", [{}, {"optimizer": "radam", "schedule": "plateau", "accumulate": 4}])
+def test_a_killed_training_resumes_to_the_same_weights(settings, tmp_path, monkeypatch):
+    task = override(toy.Toy(), {"epochs": 3, **settings})
+    whole = toy.train(tmp_path / "whole", task, folds=[0])
+    calls, loss = count(), toy.Toy.loss
+
+    def interrupted(self, trainee, batch):
+        if trainee.training and next(calls) == 10:
+            raise KeyboardInterrupt
+        return loss(self, trainee, batch)
+
+    monkeypatch.setattr(fit, "CHECKPOINT_EVERY", 0)
+    monkeypatch.setattr(toy.Toy, "loss", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        toy.train(tmp_path / "killed", task, folds=[0])
+    resumed = toy.train(tmp_path / "killed", task, folds=[0])
+    assert next(calls) == 3 * 6 + 1
+    expected, actual = (load_file(run.folder / run.members[0].weights) for run in (whole, resumed))
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+
+
+def test_seeds_are_added_to_a_run_but_other_settings_or_data_are_refused(toy_run, tmp_path):
+    folder = shutil.copytree(toy_run.folder.parent, tmp_path / "copy")
+    run = toy.train(folder, folds=[0], seeds=[0, 1])
+    assert [(member.fold, member.seed) for member in run.members] == [(0, 0), (1, 0), (0, 1)]
+    assert run.members[0].reference != run.members[2].reference
+    with pytest.raises(FacetellError, match="epochs was 12 and is now 2"):
+        toy.train(folder, override(toy.Toy(), {"epochs": 2}))
+    (folder / "data/000.txt").unlink()
+    with pytest.raises(FacetellError, match="other data"):
+        toy.train(folder)
+
+
+def test_a_spent_budget_still_leaves_a_model(tmp_path, caplog):
+    run = toy.train(tmp_path, folds=[0], deadline=0)
+    assert len(run.members) == 1
+    assert pd.read_csv(run.folder / "log.csv")["epoch"].max() < 1
+    assert "too short" in caplog.text
+
+
+@pytest.mark.parametrize(("seconds", "steps"), [(math.inf, 100), (500, 100), (40, 40)])
+def test_the_schedule_ends_with_the_steps_or_the_time(seconds, steps):
+    path = [0.0]
+    while path[-1] < 1:
+        path.append(advance(path[-1], 100 - len(path), 1.0, seconds - len(path) + 1e-9))
+    assert path == pytest.approx(np.linspace(0, 1, steps + 1))
+
+
+def test_a_plateau_cuts_the_rate_to_three_tenths():
+    training = Training(schedule="plateau", learning_rate=1)
+    losses = [0.5, 0.4, 0.41, 0.42, 0.39, 0.4, 0.4]
+    assert [learning_rate(training, 0.5, losses[:epoch]) for epoch in (3, 4, 6, 7)] == pytest.approx(
+        [1, 0.3, 0.3, 0.09]
+    )
+
+
+@pytest.mark.parametrize("runtime", ["onnx", "torch"])
+def test_changed_numbers_are_caught_at_load(toy_run, runtime):
+    member = toy_run.members[0]
+    load_network(toy_run, member, runtime, 1)
+    with pytest.raises(FacetellError, match="changed the numbers"):
+        load_network(toy_run, replace(member, reference=[member.reference[0] + 0.1]), runtime, 1)
+
+
+def test_running_out_of_gpu_memory_halves_the_batch(toy_run):
+    network = load_network(toy_run, toy_run.members[0], "torch", 1)
+    pixels = np.random.default_rng(0).integers(0, 256, (9, 8, 8, 3), np.uint8)
+    expected, module = network(pixels), network.module
+
+    def cramped(batch):
+        if len(batch) > 1:
+            raise torch.OutOfMemoryError
+        return module(batch)
+
+    network.module = cramped
+    assert network(pixels) == pytest.approx(expected, abs=1e-5)
+    assert network.batch_size == 1
+
+
+def test_a_run_from_a_newer_release_is_refused(toy_run, tmp_path):
+    (tmp_path / "run.json").write_text(
+        json.dumps(json.loads((toy_run.folder / "run.json").read_text()) | {"format": 2})
+    )
+    with pytest.raises(FacetellError, match="needs a newer facetell"):
+        toy.open_run(tmp_path)

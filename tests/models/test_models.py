@@ -1,0 +1,54 @@
+import pytest
+import torch
+
+from facetell import FacetellError, tasks
+from facetell.models.classifier import Classifier, published_config
+from facetell.models.retinaface import RetinaFaceNet
+from facetell.models.unet import UNet
+
+
+def classifier(encoder):
+    return Classifier(encoder, 1, 64, (0.5,) * 3, (0.25,) * 3, pretrained=False)
+
+
+@pytest.mark.parametrize(
+    "encoder", ["efficientnet_b0", "resnet10t", "convnext_atto", "test_vit", "legacy_xception", "densenet121"]
+)
+def test_a_unet_on_any_encoder_gives_the_classifiers_logits_and_a_mask(encoder):
+    network = classifier(encoder)
+    unet = UNet(network, 64).eval()
+    pixels = torch.randint(0, 256, (3, 64, 64, 3), dtype=torch.uint8)
+    logits, masks = unet(pixels, torch.tensor([True, False, True]))
+    assert torch.allclose(logits, network(pixels), atol=1e-5)
+    assert masks.shape[0] == 2
+    assert unet(pixels, torch.zeros(3, dtype=torch.bool))[1] is None
+    masks.sum().backward()
+    assert next(network.parameters()).grad is not None
+
+
+def test_only_norms_and_the_head_are_left_to_train():
+    network = classifier("test_vit")
+    network.freeze_all_but_norms()
+    trained = [name for name, parameter in network.named_parameters() if parameter.requires_grad]
+    assert trained
+    assert trained == [name for name, _ in network.named_parameters() if "norm" in name or "head" in name]
+
+
+@pytest.mark.parametrize("recipe", tasks.RECIPES["deepfake"])
+def test_every_recipe_names_an_encoder_that_timm_knows(recipe):
+    assert len(published_config(tasks.recipe("deepfake", recipe).encoder).mean) == 3
+
+
+def test_a_misspelt_encoder_points_to_the_nearest():
+    with pytest.raises(FacetellError, match="did you mean 'efficientnet_b0'"):
+        classifier("eficientnet_b0")
+
+
+def test_retinaface_with_no_offsets_gives_its_anchors():
+    network = RetinaFaceNet().eval()
+    for parameter in (*network.boxes.parameters(), *network.points.parameters()):
+        torch.nn.init.zeros_(parameter)
+    rows = network(torch.zeros(2, 64, 96, 3, dtype=torch.uint8))
+    assert rows.shape == (2, 2 * (8 * 12 + 4 * 6 + 2 * 3), 15)
+    assert rows[0, 3, :6].tolist() == [2, -6, 22, 14, 12, 4]  # the first row's second cell, at size 20
+    assert rows[0, -1, :4].tolist() == [80 - 128, 48 - 128, 80 + 128, 48 + 128]

@@ -1,0 +1,115 @@
+import json
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+import facetell
+from facetell import tasks
+from facetell.media.encode import write_video
+from facetell.media.images import cut, square_around
+from facetell.tasks.deepfake.demo import clip, portrait
+from facetell.tasks.deepfake.entry import Entry
+
+SETTINGS = {"detector": "mtcnn", "cache_frames": 6}
+TAKE = list(clip(3, swap=0))
+FAKES = {
+    "same": TAKE,
+    "cut_short": TAKE[:15],
+    "starts_late": TAKE[5:],
+    "half_rate": TAKE[::2],
+    "trimmed": [(rgb[:-4, :-6], mask[:-4, :-6]) for rgb, mask in TAKE],
+    "rescaled": [(cv2.resize(rgb, (262, 198)), cv2.resize(mask, (262, 198))) for rgb, mask in TAKE],
+}
+
+
+@pytest.fixture(scope="module")
+def cache(tmp_path_factory):
+    data = tmp_path_factory.mktemp("data")
+    takes = FAKES | {"orphan": TAKE, "unrelated": list(clip(9, swap=0)), "real": list(clip(3))}
+    for name, take in takes.items():
+        write_video(data / f"{name}.mp4", (rgb for rgb, _ in take))
+    write_video(data / "faceless.mp4", [np.full((96, 96, 3), 99, np.uint8)] * 3)
+    (data / "=broken.mp4").write_text("no video")
+    metadata = {f"{name}.mp4": {"label": "FAKE", "original": "real.mp4"} for name in (*takes, "=broken", "absent")}
+    metadata["orphan.mp4"]["original"] = "lost.mp4"
+    metadata |= {"real.mp4": {"label": "REAL"}, "faceless.mp4": {"label": "REAL"}}
+    (data / "metadata.json").write_text(json.dumps(metadata))
+    return facetell.prepare(data, tmp_path_factory.mktemp("cache"), settings=SETTINGS)
+
+
+def faces_of(cache, name):
+    with Entry(Path(cache.index().set_index("id")["entry"][f"{name}.mp4"])) as entry:
+        [faces] = entry.faces()
+    return faces
+
+
+@pytest.mark.parametrize("name", FAKES)
+def test_masks_match_the_faked_region(cache, name):
+    overlaps = []
+    for face in faces_of(cache, name):
+        truth = cut(FAKES[name][face.frame][1], face.rect)
+        overlaps.append((face.mask & truth).sum() / (face.mask | truth).sum())
+    assert len(overlaps) >= 3
+    assert np.median(overlaps) > 0.7
+
+
+def test_a_fake_reuses_its_originals_frames_and_boxes(cache):
+    real, fake = ([(face.frame, face.rect) for face in faces_of(cache, name)] for name in ("real", "same"))
+    assert real == fake
+    assert [frame for frame, _ in real] == [0, 4, 9, 13, 18, 23]
+
+
+@pytest.mark.parametrize("name", ["orphan", "unrelated"])
+def test_a_fake_with_no_matching_original_gets_its_own_boxes_and_no_mask(cache, name):
+    faces = faces_of(cache, name)
+    assert len(faces) == 6
+    assert all(face.mask is None for face in faces)
+
+
+@pytest.mark.parametrize("name", ["real", "same", "rescaled"])
+def test_the_cache_holds_the_videos_own_pixels(cache, name):
+    face = faces_of(cache, name)[2]
+    [frame] = facetell.read_frames(cache.index().set_index("id")["path"][f"{name}.mp4"], indices=[face.frame]).pixels
+    assert np.array_equal(face.pixels, cut(frame, face.rect))
+
+
+def test_failures_are_listed_with_their_reasons(cache):
+    failures = pd.read_csv(cache.folder / "failures.csv")
+    assert failures[["id", "status"]].to_numpy().tolist() == [
+        ["'=broken.mp4", "unreadable"],
+        ["absent.mp4", "missing"],
+        ["faceless.mp4", "no_face"],
+    ]
+
+
+def test_preparing_again_does_only_what_is_missing_or_changed(cache):
+    entries = cache.index().set_index("id")["entry"].map(Path)
+    data = Path(cache.index()["path"][0]).parent
+    written = entries.map(lambda path: path.stat().st_mtime_ns)
+    entries["same.mp4"].unlink()
+    write_video(data / "orphan.mp4", (rgb for rgb, _ in clip(4, swap=1)))
+    again = facetell.prepare(data, cache.folder, settings={"cache_frames": 6})
+    rewritten = again.index().set_index("id")["entry"].map(lambda path: Path(path).stat().st_mtime_ns) != written
+    assert rewritten[rewritten].index.tolist() == ["orphan.mp4", "same.mp4"]
+    assert again.detector == "mtcnn"
+
+
+def test_a_cache_is_not_trained_on_with_another_detector(cache, tmp_path):
+    with pytest.raises(facetell.FacetellError, match="prepared with mtcnn, and this recipe asks for retinaface"):
+        facetell.train("deepfake", cache.folder, tmp_path, recipe="dfdc-b4")
+
+
+@pytest.mark.parametrize(("margin", "pictures"), [(0.4, "crops"), (3, "photos")])
+def test_ready_made_crops_are_told_from_photos_and_set_the_margin(margin, pictures, tmp_path):
+    [box] = facetell.FaceDetector("mtcnn").detect(portrait()).boxes
+    for name in ("real/a.png", "real/b.jpg", "fake/c.png"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        Image.fromarray(cut(portrait(), square_around(box, margin))).save(tmp_path / name)
+    (tmp_path / "fake/broken.jpg").write_text("?")
+    task, table = tasks.recipe("deepfake", "demo").gather(tmp_path, tmp_path / "cache")
+    assert (task.pictures, len(table), task.mask_weight) == (pictures, 3, 0)
+    assert task.margin == pytest.approx(0.4 if pictures == "crops" else 0.7, abs=0.1)

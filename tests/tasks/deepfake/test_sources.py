@@ -1,0 +1,114 @@
+import json
+
+import pytest
+
+from facetell import FacetellError
+from facetell.engine.folds import assign_folds
+from facetell.tasks.deepfake.groups import fold_groups
+from facetell.tasks.deepfake.sources import list_items
+
+
+def touch(root, names):
+    for name in names:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).touch()
+    return root
+
+
+def dfdc(root, parts):
+    for part in range(parts):
+        entries = {f"r{part}_{number}.mp4": {"label": "REAL", "original": None} for number in range(6)}
+        entries |= {
+            f"f{part}_{number}.mp4": {"label": "FAKE", "original": f"r{part}_{number % 7}.mp4"} for number in range(14)
+        }
+        if part == 1:
+            entries["stray.mp4"] = {"label": "fake", "original": "r0_0.mp4"}
+        (root / f"dfdc_train_part_{part}").mkdir()
+        (root / f"dfdc_train_part_{part}/metadata.json").write_text(json.dumps(entries))
+    return list_items(root)
+
+
+@pytest.mark.parametrize(("parts", "groups"), [(1, 7), (3, 21), (8, 7)])
+def test_folds_keep_families_whole_and_go_by_part_where_there_are_enough(parts, groups, tmp_path):
+    table = dfdc(tmp_path, parts)
+    table["group"] = fold_groups(table, 5)
+    table["fold"] = assign_folds(table, 5)
+    assert table["group"].nunique() == groups
+    assert table.groupby(table["original"].where(table["target"] == 1, table["id"]))["fold"].nunique().max() == 1
+    if parts == 8:
+        assert table.groupby("part")["fold"].nunique().max() == 1
+
+
+def test_folders_in_any_case_pair_fakes_by_name(tmp_path):
+    table = list_items(
+        touch(tmp_path, ["Real/000.MP4", "Real/003.mp4", "FAKE/m/000_003.mp4", "FAKE/zzz.mov", "FAKE/._a.mp4"])
+    )
+    assert table[["id", "target", "original", "group"]].to_numpy().tolist() == [
+        ["FAKE/m/000_003.mp4", 1, "Real/000.MP4", "000"],
+        ["FAKE/zzz.mov", 1, "", "zzz"],
+        ["Real/000.MP4", 0, "", "000"],
+        ["Real/003.mp4", 0, "", "003"],
+    ]
+
+
+@pytest.mark.parametrize("name", ["{label}/{label}{video}_{frame}.jpg", "{label}/{label}{video}/{frame}.png"])
+def test_frames_of_one_video_share_a_group(name, tmp_path):
+    names = {
+        name.format(label=label, video=video, frame=frame): (label, video)
+        for label in ("real", "fake")
+        for video in range(6)
+        for frame in range(4)
+    }
+    table = list_items(touch(tmp_path, names))
+    assert table.groupby(table["id"].map(names))["group"].nunique().max() == 1
+    assert table["group"].nunique() == 12
+
+
+def test_pictures_that_are_only_numbered_are_grouped_in_blocks(tmp_path):
+    table = list_items(
+        touch(tmp_path, [f"{label}/{label}{number}.jpg" for label in ("real", "fake") for number in range(200)])
+    )
+    numbers = table["id"].str.extract(r"(\d+)")[0].astype(int).groupby(table["group"])
+    assert set(numbers.max() - numbers.min()) == {9}
+
+
+def test_a_validation_split_is_not_trained_on(tmp_path, caplog):
+    table = list_items(touch(tmp_path, ["train/real/a.jpg", "train/fake/b.jpg", "Validation/real/c.jpg"]))
+    assert table["id"].tolist() == ["train/fake/b.jpg", "train/real/a.jpg"]
+    assert "leaving validation out" in caplog.text
+
+
+def test_a_csv_as_a_spreadsheet_saves_it(tmp_path):
+    lines = [
+        "\ufeffMy labels;;;",
+        "",
+        "Label;Path;Original;GROUP",
+        "REAL; v\\007.mp4;;01",
+        ";;;",
+        "Fake;v/8.mp4;v/007.mp4;1",
+        "1;9.mp4;;001",
+    ]
+    (tmp_path / "labels.csv").write_bytes("\r\n".join(lines).encode())
+    table = list_items(tmp_path / "labels.csv")
+    assert table[["id", "target", "group"]].to_numpy().tolist() == [
+        ["9.mp4", 1, "001"],
+        ["v/007.mp4", 0, "01"],
+        ["v/8.mp4", 1, "01"],
+    ]
+    assert table["path"][1] == str(tmp_path / "v/007.mp4")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("labels.csv", "path,label\na.mp4,real\nb.mp4,maybe", "line 3: the label 'maybe'"),
+        ("labels.csv", "path,label\na.mp4,real\na.mp4,fake", "line 3: a.mp4 is already on line 2"),
+        ("labels.csv", "name,kind\na.mp4,real", "columns path and label"),
+        ("metadata.json", "[1, 2", "not DFDC metadata"),
+        ("clip.mp4", "", "no labelled media"),
+    ],
+)
+def test_bad_labels_name_their_fault(name, content, cause, tmp_path):
+    (tmp_path / name).write_text(content)
+    with pytest.raises(FacetellError, match=cause):
+        list_items(tmp_path / name if name.endswith("csv") else tmp_path)

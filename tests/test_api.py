@@ -1,0 +1,141 @@
+"""The product as users meet it, on a barely trained deepfake run."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+import facetell
+from facetell.media.encode import write_video
+from facetell.tasks.deepfake.demo import portrait
+from tests.videos import encode, write_audio
+
+
+def command(*arguments):
+    return subprocess.run([sys.executable, "-m", "facetell", *map(str, arguments)], capture_output=True, text=True)
+
+
+def logit(probability):
+    return np.log(probability / (1 - probability))
+
+
+def test_bad_clips_get_a_reason_and_leave_the_good_ones_alone(trained, clips, tmp_path):
+    folder = shutil.copytree(clips / "test_videos", tmp_path / "videos")
+    (folder / "empty.mp4").touch()
+    (folder / "headless.mp4").write_bytes((folder / "test00.mp4").read_bytes()[:3000])
+    (folder / "noise.mp4").write_bytes(np.random.default_rng(0).bytes(9000))
+    write_audio(folder / "sound.mp4")
+    write_video(folder / "wall.mp4", [np.full((96, 96, 3), 99, np.uint8)] * 3)
+    os.mkfifo(folder / "hangs.mp4")
+    cut = encode(folder / "cut.mkv", list(facetell.read_frames(folder / "test00.mp4").pixels))
+    cut.write_bytes(cut.read_bytes()[: cut.stat().st_size * 3 // 4])
+
+    result = command("predict", folder, "--run", trained, "--out", tmp_path / "out.csv", "--timeout", "10s")
+    assert result.returncode == 0, result.stderr
+    assert "good for those clips only" in result.stderr
+    answers, report = (pd.read_csv(tmp_path / name, index_col=0) for name in ("out.csv", "out.report.csv"))
+    failed = report[report["status"] != "ok"]
+    assert failed["status"].to_dict() == {
+        **dict.fromkeys(["empty.mp4", "headless.mp4", "noise.mp4", "sound.mp4"], "unreadable"),
+        "hangs.mp4": "timeout",
+        "wall.mp4": "no_face",
+    }
+    assert failed["reason"].notna().all()
+    assert (answers.loc[failed.index, "label"] == 0.5).all()
+    model = facetell.load(trained)
+    for name in report.index.difference(failed.index):
+        assert answers.loc[name, "label"] == pytest.approx(model.predict(folder / name).probability, abs=1e-5)
+
+
+def test_onnx_gives_torchs_answers(trained, clips, tmp_path):
+    Image.fromarray(portrait()).save(tmp_path / "photo.JPG")
+    fast, plain = facetell.load(trained), facetell.load(trained, runtime="torch")
+    for path in (clips / "test_videos/test01.mp4", tmp_path / "photo.JPG"):
+        assert fast.predict(path).probability == pytest.approx(plain.predict(path).probability, abs=1e-5)
+
+
+def test_an_ensemble_reads_once_and_averages_shrunk_logits(trained, run, clips, monkeypatch):
+    from facetell.tasks.deepfake import footage
+
+    described = json.loads((run / "run.json").read_text())
+    described["settings"] |= {"shrink": 0.5, "margin": 0.3}
+    described["models"].pop()
+    (run / "run.json").write_text(json.dumps(described))
+    path = clips / "test_videos/test01.mp4"
+    two_models, one_model = (logit(facetell.load(each).predict(path).probability) for each in (trained, run))
+    calls = []
+    for name in ("sample_frames", "find_people"):
+        real = getattr(footage, name)
+        monkeypatch.setattr(footage, name, lambda *a, real=real, **k: calls.append(real) or real(*a, **k))
+    together = logit(facetell.load([trained, run]).predict(path).probability)
+    assert together == pytest.approx((2 * two_models + one_model) / 3, abs=1e-5)
+    assert len(calls) == 2
+
+
+def test_a_script_with_no_main_guard_runs_once(trained, clips, tmp_path):
+    script = f"import facetell\nprint('begun')\nprint(facetell.submit({str(clips / 'test_videos/test00.mp4')!r}, {str(trained)!r}))"
+    (tmp_path / "script.py").write_text(script)
+    output = subprocess.check_output([sys.executable, "script.py"], cwd=tmp_path, text=True)
+    assert output.count("begun") == 1
+    assert "1 ok" in output
+
+
+def test_predict_prints_a_table_when_it_has_no_out(trained, clips):
+    lines = command("predict", clips / "test_videos/test00.mp4", "--run", trained).stdout.splitlines()
+    assert [line.split()[:3:2] for line in lines] == [["id", "status"], ["test00.mp4", "ok"]]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("train deepfake . --out o --set epoch=1", "did you mean 'epochs'"),
+        ("train deepfak . --out o", "did you mean 'deepfake'"),
+        ("train deepfake . --out o --fold 5", "folds run from 0 to 4"),
+        ("prepare absent --out o", "absent: no such file or folder"),
+        ("predict . --run absent", "absent: not a run"),
+    ],
+)
+def test_mistakes_get_a_message_and_no_traceback(arguments, message):
+    result = command(*arguments.split())
+    assert result.returncode == 1
+    assert message in result.stderr
+    assert "Traceback" not in result.stderr
+
+
+def test_explain_writes_a_page_with_the_submissions_answer(trained, clips, tmp_path):
+    video = shutil.copy(clips / "test_videos/test01.mp4", tmp_path / "<b>clip.mp4")
+    verdict = facetell.explain(video, trained, tmp_path / "page.html")
+    assert verdict.probability == pytest.approx(facetell.load(trained).predict(video).probability, abs=1e-6)
+    page = (tmp_path / "page.html").read_text()
+    assert all(text in page for text in ("not proof", "&lt;b&gt;clip.mp4", "Red marks", "those clips only"))
+    assert page.count("data:image/png") == 2
+
+
+def test_a_bundle_is_flat_lean_and_answers_like_its_runs(trained, clips, tmp_path):
+    made = facetell.bundle([trained, trained], tmp_path / "bundle", owner="someone", competition="dfdc", pythons=())
+    names = {path.name for path in made.folder.iterdir()}
+    assert all((made.folder / name).is_file() and "+" not in name and "extras" not in name for name in names)
+    manifest = json.loads((made.folder / "facetell-bundle.json").read_text())
+    assert set(manifest["hashes"]) == names - {"facetell-bundle.json", "dataset-metadata.json"}
+    assert str(trained).encode() not in b"".join((made.folder / name).read_bytes() for name in names)
+    kernel = json.loads((made.kernel_folder / "kernel-metadata.json").read_text())
+    assert kernel["enable_internet"] is False
+    assert kernel["dataset_sources"] == [json.loads((made.folder / "dataset-metadata.json").read_text())["id"]]
+    assert (made.kernel_folder / kernel["code_file"]).is_file()
+    assert f"kaggle kernels push -p {made.kernel_folder}" in str(made)
+    path = clips / "test_videos/test00.mp4"
+    assert facetell.load(made.folder).predict(path).probability == pytest.approx(
+        facetell.load(trained).predict(path).probability
+    )
+
+    assert "OVER the limit" in str(facetell.bundle(trained, made.folder, pythons=(), limit_mb=0.1))
+    assert not (made.folder / "run1.json").exists()
+    (made.folder / "notes.txt").touch()
+    with pytest.raises(facetell.FacetellError, match=r"holds notes\.txt"):
+        facetell.bundle(trained, made.folder, pythons=())
