@@ -1,6 +1,6 @@
 """Compare the reader with the ffmpeg command on every video in a folder.
 
-python benchmarks/formats.py VIDEOS
+python -m benchmarks.formats VIDEOS
 """
 
 import argparse

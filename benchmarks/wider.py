@@ -1,6 +1,6 @@
 """Average precision of the face detectors on WIDER FACE's validation set.
 
-python benchmarks/wider.py WIDER    (WIDER holds images/ and ground_truth/*.mat)
+python -m benchmarks.wider WIDER    (WIDER holds images/ and ground_truth/*.mat)
 """
 
 import argparse

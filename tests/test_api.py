@@ -79,9 +79,10 @@ def test_an_ensemble_reads_once_and_averages_shrunk_logits(trained, run, clips, 
 
 
 def test_a_script_with_no_main_guard_runs_once(trained, clips, tmp_path):
-    script = f"import facetell\nprint('begun')\nprint(facetell.submit({str(clips / 'test_videos/test00.mp4')!r}, {str(trained)!r}))"
+    script = "import sys, facetell\nprint('begun')\nprint(facetell.submit(*sys.argv[1:]))"
     (tmp_path / "script.py").write_text(script)
-    output = subprocess.check_output([sys.executable, "script.py"], cwd=tmp_path, text=True)
+    arguments = ["script.py", clips / "test_videos/test00.mp4", trained]
+    output = subprocess.check_output([sys.executable, *arguments], cwd=tmp_path, text=True)
     assert output.count("begun") == 1
     assert "1 ok" in output
 

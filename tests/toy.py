@@ -116,9 +116,8 @@ def train(folder, task=None, *, folds=(0, 1), seeds=(0,), deadline=math.inf):
     task, data = task or Toy(), folder / "data"
     if not data.exists():
         write_items(data, [level for step in range(24) for level in (20 + 3 * step, 235 - 3 * step)])
-    earlier = open_run(folder / "run") if (folder / "run/run.json").exists() else None
     options = {"recipe": "toy", "folds": folds, "seeds": seeds, "own_ops": (), "deadline": deadline}
-    return train_run(task, task.labelled(data), folder / "run", earlier, **options)
+    return train_run(task, task.labelled(data), folder / "run", **options)
 
 
 def open_run(path):

@@ -58,6 +58,8 @@ def test_folders_as_users_have_them(tmp_path):
         "b/c/x.TXT",
         "b/é ü.txt",
     ]
+    (tmp_path / "sample.csv").write_text("id,p\nE\u0301 ü,0\n", "utf-8")
+    assert lay_out(Toy(), [tmp_path], tmp_path / "sample.csv").rows[0][1] == tmp_path / "b/é ü.txt"
     (tmp_path / "sample.csv").write_text("id,p\nx.TXT,0\n")
     with pytest.raises(FacetellError, match=r"line 2: x\.TXT may be"):
         lay_out(Toy(), [tmp_path], tmp_path / "sample.csv")

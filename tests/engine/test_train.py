@@ -27,7 +27,7 @@ def test_a_run_describes_itself_and_learns(toy_run):
     log = pd.read_csv(toy_run.folder / "log.csv")
     assert log.groupby("model")["epoch"].max().tolist() == [12, 12]
     assert log.groupby("model")["held_out_loss"].last().max() < 0.1
-    assert {path.suffix for path in toy_run.folder.iterdir()} == {".json", ".csv", ".onnx", ".safetensors"}
+    assert {path.suffix for path in toy_run.folder.glob("[!.]*")} == {".json", ".csv", ".onnx", ".safetensors"}
 
 
 def test_no_model_trains_on_a_group_of_its_fold(toy_run):
@@ -78,6 +78,19 @@ def test_seeds_are_added_to_a_run_but_other_settings_or_data_are_refused(toy_run
     (folder / "data/000.txt").unlink()
     with pytest.raises(FacetellError, match="other data"):
         toy.train(folder)
+
+
+def test_folds_that_train_side_by_side_both_stay_in_the_run(tmp_path, monkeypatch):
+    task = override(toy.Toy(), {"epochs": 1})
+
+    def fit_after_the_other_fold(*arguments, **options):
+        monkeypatch.undo()
+        toy.train(tmp_path, task, folds=[1])
+        fit.fit(*arguments, **options)
+
+    monkeypatch.setattr("facetell.engine.train.fit", fit_after_the_other_fold)
+    toy.train(tmp_path, task, folds=[0])
+    assert [member.fold for member in toy.open_run(tmp_path / "run").members] == [1, 0]
 
 
 def test_a_spent_budget_still_leaves_a_model(tmp_path, caplog):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import time
 from collections.abc import Mapping, Sequence
 from os import PathLike
@@ -14,7 +15,7 @@ from facetell.engine.kaggle import KAGGLE_PYTHONS, Names
 from facetell.engine.manifest import run_files
 from facetell.engine.predictor import Predictor, check_ensemble
 from facetell.engine.projection import Projection, project
-from facetell.engine.run import RUN_FILE, Run
+from facetell.engine.run import Run
 from facetell.engine.runtime import choose_runtime
 from facetell.engine.settings import seconds
 from facetell.engine.submit import Summary
@@ -73,16 +74,17 @@ def train(
     if not all(0 <= seed < 2**31 for seed in seeds or ()):
         raise FacetellError("seeds run from 0 to 2147483647")
 
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+        raise FacetellError("training runs in one process. To use several GPUs, start a --fold on each")
+
     from facetell.engine.train import train_run
 
     folder = Path(out)
-    earlier = Run.open(folder, tasks.task_type) if (folder / RUN_FILE).exists() else None
     chosen, table = chosen.gather(Path(data), folder / "cache")
     return train_run(
         chosen,
         table,
         folder,
-        earlier,
         recipe=recipe,
         folds=folds or every_fold,
         seeds=seeds or [0],

@@ -35,7 +35,8 @@ class Bundle:
         return self.megabytes <= self.limit_mb
 
     def __str__(self) -> str:
-        size = f"{self.folder}: {self.megabytes:.0f} MB, {'within' if self.fits else 'OVER'} the limit of {self.limit_mb:g} MB."
+        standing = "within" if self.fits else "OVER"
+        size = f"{self.folder}: {self.megabytes:.0f} MB, {standing} the limit of {self.limit_mb:g} MB."
         if not self.fits:
             return f"{size} Bundle fewer or smaller models."
         dataset, kernel = (shlex.quote(str(folder)) for folder in (self.folder, self.kernel_folder))

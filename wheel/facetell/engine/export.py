@@ -44,9 +44,7 @@ def export(run: Run, name: str, network: nn.Module, trainee: nn.Module, fold: in
     with atomic(run.folder / member.graph) as scratch:
         scratch.write_bytes(graph.SerializeToString())
     load_network(run, member, "onnx", threads=1)
-    run = run.with_member(member)
-    run.save()
-    return run
+    return run.update(lambda stored: stored.with_member(member))
 
 
 def _trace(network: nn.Module, picture: Tensor) -> onnx.ModelProto:

@@ -27,7 +27,7 @@ def per_op(findings: Findings) -> Figure:
         places = np.arange(len(names)) - 0.4 + width * (number + 0.5)
         axes.bar(places, rows["balanced_log_loss"], width, label=_literal(model))
         axes.vlines(places, rows["balanced_log_loss_low"], rows["balanced_log_loss_high"], color="black", linewidth=1)
-    axes.set_xticks(range(len(names)), map(_literal, names))
+    axes.set_xticks(range(len(names)), map(_literal, names), rotation=30, ha="right", rotation_mode="anchor")
     axes.set(title="What each op costs", ylabel="log loss at equal priors")
     figure.legend(loc="outside right upper")
     return figure

@@ -12,7 +12,6 @@ import torch
 from accelerate import Accelerator
 from timm.optim import param_groups_weight_decay
 from torch import Tensor, nn
-from tqdm.auto import tqdm
 
 from facetell.engine.batches import batch_count, in_order, loader, shuffled
 from facetell.engine.checkpoint import State, load_checkpoint, save_checkpoint
@@ -22,6 +21,7 @@ from facetell.engine.training import Training
 from facetell.errors import FacetellError
 from facetell.machine import core_count, keep_freed_memory
 from facetell.media.ops import Op
+from facetell.progress import progress
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +29,8 @@ CHECKPOINT_EVERY = 60.0  # seconds
 _CURVE_SAMPLES = 1000  # held-out samples scored each epoch: enough for a curve, and cheap beside training
 _MAX_GRADIENT_NORM = 5.0
 _MAX_LOADERS = 8
+_LOGGED = ("epoch", "loss", "held_out_loss", "held_out_accuracy")
+_BAR = "{l_bar}{bar}| {elapsed}<{remaining}{postfix}"
 
 
 def fit(
@@ -70,13 +72,7 @@ def fit(
 
     saved = tick = time.monotonic()
     pace = math.inf  # seconds a batch, at its best
-    with tqdm(
-        total=100,
-        desc=checkpoint.name.split(".")[0],
-        bar_format="{l_bar}{bar}| {elapsed}<{remaining}{postfix}",
-        initial=100 * state.progress,
-        disable=None,
-    ) as bar:
+    with progress(checkpoint.name.split(".")[0], 100, initial=100 * state.progress, bar_format=_BAR) as bar:
         while state.progress < 1:
             losses = [row.get("held_out_loss", row["loss"]) for row in state.history]
             rate = learning_rate(settings, state.progress, losses)
@@ -110,7 +106,8 @@ def fit(
                 row = {"epoch": state.batch / per_epoch, "seconds": state.seconds, "learning_rate": rate}
                 row |= _means(state.sums) | _evaluate(measure, held_out_batches)
                 state.sums, state.history = {}, [*state.history, row]
-                log.info("  ".join(f"{name} {value:.4g}" for name, value in row.items()))
+                bar.clear()
+                log.info("  ".join(f"{name} {row[name]:.3g}" for name in _LOGGED if name in row))
                 on_epoch(state.history)
             if time.monotonic() - saved >= CHECKPOINT_EVERY or state.progress == 1:
                 save_checkpoint(checkpoint, trainee, plain_optimizer, state)

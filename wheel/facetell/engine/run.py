@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -76,14 +77,18 @@ class Run:
 
     def with_member(self, member: Member) -> Run:
         hashes = {name: sha256(self.folder / name) for name in (member.weights, member.graph)}
-        return replace(self, members=(*self.members, member), hashes=self.hashes | hashes)
+        others = [other for other in self.members if other.weights != member.weights]
+        return replace(self, members=(*others, member), hashes=self.hashes | hashes)
 
     def with_shrink(self, shrink: float) -> Run:
         return replace(self, task=replace(self.task, shrink=shrink))
 
-    def store_shrink(self, shrink: float) -> None:
-        """Change that alone on disk, where more models may have finished since this run was opened."""
-        Run.open(self.folder, lambda _: type(self.task)).with_shrink(shrink).save()
+    def update(self, change: Callable[[Run], Run]) -> Run:
+        """Change the run as it is on disk, where another process may have added a model since it was opened."""
+        with locked(self.folder):
+            changed = change(Run.open(self.folder, lambda _: type(self.task)))
+            changed.save()
+        return changed
 
     def verify(self) -> None:
         """Raise unless the run has a model and every file that inference needs is whole."""
@@ -100,3 +105,10 @@ class Run:
     def identity(self) -> str:
         """Changes with anything that can change an answer."""
         return fingerprint(self.task.name, asdict(self.task), sorted(self.hashes.values()))
+
+
+def locked(folder: Path) -> AbstractContextManager:
+    """Folds of one run may train side by side, such as one on each GPU."""
+    from filelock import FileLock
+
+    return FileLock(folder / ".lock")

@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -54,13 +55,13 @@ def _follow(task: Task, files: list[Path], sample: Path) -> Sheet:
     by_name = defaultdict(list)
     for path in files:
         for name in {path.name, path.stem}:
-            by_name[name.lower()].append(path)
+            by_name[_folded(name)].append(path)
 
     def matches(name: str) -> list[Path]:
         """The files that an id may mean: a name with or without its extension, or the end of a path."""
         tail = "/" + name.replace("\\", "/").removeprefix("./").lstrip("/")
-        found = by_name.get(tail.rpartition("/")[2].lower(), [])
-        for spell in (str, str.lower):
+        found = by_name.get(_folded(tail.rpartition("/")[2]), [])
+        for spell in (str, _folded):
             ends = [
                 path
                 for path in found
@@ -94,3 +95,7 @@ def _follow(task: Task, files: list[Path], sample: Path) -> Sheet:
     if len(used) < len(files):
         log.warning("%d input file(s) are not in %s and are left out", len(files) - len(used), sample)
     return Sheet(table.header, rows, id_column)
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).lower()  # macOS stores an accent apart from its letter

@@ -10,8 +10,6 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tqdm.auto import tqdm
-
 from facetell import __version__
 from facetell.engine.ledger import Ledger, Result, report_path
 from facetell.engine.plan import Plan
@@ -23,6 +21,7 @@ from facetell.engine.task import Effort
 from facetell.engine.workers import DEFAULT_TIMEOUT, Workers
 from facetell.errors import FacetellError
 from facetell.files import fingerprint
+from facetell.progress import progress
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -91,7 +90,7 @@ def submit(
 
 def _work_through(plan: Plan, pool: Workers) -> None:
     ledger = plan.ledger
-    with tqdm(total=len(ledger.files), initial=len(ledger.results), unit="file", disable=None) as bar:
+    with progress("answering", len(ledger.files), initial=len(ledger.results), unit="file") as bar:
         while plan.seconds_left > 0:
             while pool.idle and (job := plan.next_job(len(pool), pool.running)):
                 pool.give(job, plan.timeout_for(job[1]))

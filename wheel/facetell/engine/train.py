@@ -13,7 +13,7 @@ import torch
 from facetell.engine.export import export
 from facetell.engine.fit import fit
 from facetell.engine.folds import assign_folds
-from facetell.engine.run import FOLDS_FILE, LOG_FILE, Run
+from facetell.engine.run import FOLDS_FILE, LOG_FILE, RUN_FILE, Run, locked
 from facetell.engine.settings import flatten
 from facetell.engine.task import Task
 from facetell.errors import FacetellError
@@ -29,7 +29,6 @@ def train_run(
     task: Task,
     table: pd.DataFrame,
     folder: Path,
-    earlier: Run | None,
     *,
     recipe: str,
     folds: Sequence[int],
@@ -42,7 +41,9 @@ def train_run(
     data = fingerprint(
         table[["id", "target", "group", "fold", "version"]].to_numpy().tolist(), [op.name for op in own_ops]
     )
-    run = _resumed(earlier, task, data) or _created(folder, task, recipe, data, notice)
+    folder.mkdir(parents=True, exist_ok=True)
+    with locked(folder):
+        run = _resumed(folder, task, data) or _created(folder, task, recipe, data, notice)
     columns = ["id", "path", "target", "group", "fold"]
     write_csv(folder / FOLDS_FILE, columns, table[columns].itertuples(index=False))
 
@@ -81,10 +82,11 @@ def train_run(
     return run
 
 
-def _resumed(earlier: Run | None, task: Task, data: str) -> Run | None:
+def _resumed(folder: Path, task: Task, data: str) -> Run | None:
     # A run that failed before it learned anything has nothing to protect.
-    if earlier is None or not (earlier.members or any(earlier.folder.glob("*.checkpoint.safetensors"))):
+    if not ((folder / RUN_FILE).exists() and any(folder.glob("*.safetensors"))):
         return None
+    earlier = Run.open(folder, lambda _: type(task))
     before, now = flatten(earlier.task), flatten(task)
     # The shrink factor plays no part in training, and is fitted afterwards.
     if changed := [name for name in now if now[name] != before.get(name) and name != "shrink"]:
@@ -107,8 +109,8 @@ def _created(folder: Path, task: Task, recipe: str, data: str, notice: str | Non
 
 def _write_log(path: Path, model: str, history: list[dict[str, float]]) -> None:
     curves = pd.DataFrame([{"model": model, **row} for row in history])
-    if path.exists():
-        earlier = pd.read_csv(path)
-        curves = pd.concat([earlier[earlier["model"] != model], curves])
-    with atomic(path) as scratch:
+    with locked(path.parent), atomic(path) as scratch:
+        if path.exists():
+            earlier = pd.read_csv(path)
+            curves = pd.concat([earlier[earlier["model"] != model], curves])
         curves.to_csv(scratch, index=False, float_format="%.6g")

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from tqdm.auto import tqdm
 
 from facetell import __version__
 from facetell.engine import journal
@@ -18,6 +17,7 @@ from facetell.engine.workers import DEFAULT_TIMEOUT, Workers
 from facetell.errors import FacetellError, ItemError
 from facetell.files import fingerprint, stamp
 from facetell.media.images import is_picture
+from facetell.progress import progress
 
 Job = tuple[str, str, Path, int | None]  # journal key, id, path, fold
 Answers = list[tuple[str, list[list[float] | None]]]  # per condition: a status, and each run's score
@@ -52,7 +52,7 @@ def run_trial(
     due = [job for job in jobs if job[0] not in answers]
     with Workers(partial(_start, runs, conditions, runtime), len(due), count) as workers:
         outcomes = workers.map(due, DEFAULT_TIMEOUT * len(conditions))
-        for outcome in tqdm(outcomes, "validating", len(jobs), initial=len(answers), unit="item", disable=None):
+        for outcome in progress("validating", len(jobs), outcomes, initial=len(answers), unit="item"):
             key, _, path, _ = outcome.job
             if outcome.status == "error":
                 raise FacetellError(f"{path}: {outcome.reason}")

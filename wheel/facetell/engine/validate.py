@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -90,7 +90,7 @@ def validate(
             damaged = trial.scores[number, 1 : 1 + repeats]
             shrinks[number] = cross_fitted_shrink(run.task, damaged, targets, groups)
             shrink = fit_shrink(run.task, damaged, targets)
-            run.store_shrink(shrink)
+            run.update(partial(Run.with_shrink, shrink=shrink))
             notes.append(f"Stored the shrink factor {shrink} in {run.folder.name}. The scores use cross-fitted ones.")
     else:
         notes += [f"{run.folder.name} is scored with its stored shrink factor, {run.task.shrink}." for run in runs]

@@ -13,6 +13,7 @@ _SCAN_EVERY = 4  # frames between are searched only where these showed faces
 _CONTEXT = 0.6  # how far around those faces, in face sizes
 _CELL = 32  # the detectors' coarsest stride: a window on this grid gives the boxes that the whole picture would
 _RETRY_PROBES = 4
+_LARGEST_FACE = 280  # in the detector's pixels. It may take the parts of a larger face for faces.
 
 
 def find_people(frames: Sequence[Picture], detector: FaceDetector) -> list[Track]:
@@ -20,6 +21,10 @@ def find_people(frames: Sequence[Picture], detector: FaceDetector) -> list[Track
     backend = detector.backend
     usual = min(backend.long_side, max(frames[0].size))
     detections = _scan(frames, detector, usual)
+    largest = [np.ptp(faces.boxes.reshape(-1, 2, 2), axis=1).max() for faces in detections if faces]
+    if largest and np.median(largest) * usual / max(frames[0].size) > _LARGEST_FACE:
+        halved = _scan(frames, detector, usual // 2)
+        detections = [small or large for small, large in zip(halved, detections, strict=True)]
     retries = [  # long side, threshold, whether to lift the brightness
         (usual, backend.threshold, True),
         (usual // 3, backend.threshold, False),  # a close-up

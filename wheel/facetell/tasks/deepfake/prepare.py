@@ -8,11 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-from tqdm.auto import tqdm
 
 from facetell.engine.workers import DEFAULT_TIMEOUT, Workers
 from facetell.errors import FacetellError, ItemError
@@ -20,6 +19,7 @@ from facetell.files import as_text, fingerprint, stamp, write_csv
 from facetell.machine import core_count
 from facetell.media.faces import FaceDetector, default_detector
 from facetell.media.images import is_picture, read_image
+from facetell.progress import progress
 from facetell.tasks.deepfake.cache import FAILURES_FILE, Cache
 from facetell.tasks.deepfake.entry import Entry
 from facetell.tasks.deepfake.extract import Extractor, Job
@@ -120,7 +120,7 @@ def _check_crops(table: pd.DataFrame) -> Failures:
         return None
 
     with ThreadPoolExecutor(core_count()) as pool:
-        problems = _progress(pool.map(problem, table["path"]), "checking crops", len(table))
+        problems = progress("checking crops", len(table), pool.map(problem, table["path"]), unit="file")
         return {name: found for name, found in zip(table["id"], problems, strict=True) if found}
 
 
@@ -133,7 +133,7 @@ def _extract(table: pd.DataFrame, cache: Cache, count: int | None) -> dict[Path,
     jobs = [job for job in jobs if not job.entry.exists()]
     lost = {}
     start = partial(Extractor, cache.detector, cache.frames, cache.margin)
-    with Workers(start, len(jobs), count) as workers, _progress(None, "finding faces", len(jobs)) as bar:
+    with Workers(start, len(jobs), count) as workers, progress("finding faces", len(jobs), unit="file") as bar:
         for needs_original in (False, True):  # originals first: their fakes reuse their boxes
             for outcome in workers.map([job for job in jobs if bool(job.original) == needs_original], DEFAULT_TIMEOUT):
                 if outcome.status == "error":
@@ -142,10 +142,6 @@ def _extract(table: pd.DataFrame, cache: Cache, count: int | None) -> dict[Path,
                     lost[outcome.job.entry] = outcome.status, outcome.reason
                 bar.update()
     return lost
-
-
-def _progress(items: Any, label: str, total: int) -> tqdm:
-    return tqdm(items, label, total, disable=None if total else True, unit="file")
 
 
 def _report(failures: Failures, total: int, cache: Cache) -> None:

@@ -31,7 +31,8 @@ RECIPES = {
         size=64,
         detector="mtcnn",
         augment="flip",
-        frames=12,
+        cache_frames=10,
+        frames=8,
         training=Training(epochs=40, batch_size=16, learning_rate=2e-3),
     ),
 }

@@ -1,0 +1,92 @@
+"""Time video to crops and video to answer against the competition winner's method, with the same network.
+
+python -m benchmarks.pipeline VIDEOS RUN [RUN ...]
+
+Each contender has a process of its own and all the cores. The baseline's clock starts once its libraries and models
+are loaded; facetell's includes starting its workers and loading the models there.
+"""
+
+import argparse
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import facetell
+from benchmarks.clips import FRAMES, python, repeated, watch
+from facetell import tasks
+from facetell.engine.run import Run
+from facetell.engine.task import Effort
+from facetell.engine.workers import Workers
+from facetell.machine import core_count
+
+
+def open_run(folder, detector="yunet"):
+    run = Run.open(folder, tasks.task_type)
+    return replace(run, task=replace(run.task, detector=detector, margin=0.7), members=run.members[:1])
+
+
+def start_cropping(run, threads):
+    viewer = run.task.viewer(run.folder)
+    return lambda path: len(viewer(run.task.read(path, Effort(FRAMES, 1.0, 1), threads)).pixels)
+
+
+def time_facetell(run, stage, paths):
+    started = time.perf_counter()
+    if stage == "crops":
+        with Workers(partial(start_cropping, run), len(paths)) as workers:
+            statuses = [outcome.status for outcome in workers.map(paths, 300)]
+    else:
+        statuses = list(facetell.submit(paths, run, None, frames=FRAMES).ledger.statuses())
+    assert set(statuses) == {"ok"}
+    return time.perf_counter() - started
+
+
+def time_winner(run, stage, paths):
+    from benchmarks.baseline import Winner
+
+    winner = Winner(run, FRAMES)
+    started = time.perf_counter()
+    with ThreadPoolExecutor(core_count()) as pool:
+        list(pool.map(getattr(winner, stage), paths))
+    return time.perf_counter() - started
+
+
+def compare(arguments, run, stage, contenders):
+    task, baseline = open_run(run).task, None
+    for contender in ("winner", *contenders):
+        options = ["--clips", arguments.clips, "--only", contender, stage]
+        process = python("benchmarks.pipeline", arguments.videos, run, *options, stdout=subprocess.PIPE)
+        peak = max(watch(process)[1])
+        seconds = float(process.stdout.read()) / arguments.clips
+        baseline = baseline or seconds
+        what = "crops" if stage == "crops" else f"{task.encoder} at {task.size}"
+        print(f"{what:34} {contender:7} {seconds:.3f} s a clip  {baseline / seconds:5.2f}×  {peak:.2f} GB", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("videos", type=Path)
+    parser.add_argument("runs", type=Path, nargs="+", help="trained with the YuNet detector")
+    parser.add_argument("--clips", type=int, default=24)
+    parser.add_argument("--only", nargs=2, metavar=("CONTENDER", "STAGE"), help="print one measurement's seconds")
+    arguments = parser.parse_args()
+    if arguments.only:
+        (contender, stage), [run] = arguments.only, arguments.runs
+        with repeated(arguments.videos, arguments.clips) as paths:
+            if contender == "winner":
+                print(time_winner(open_run(run), stage, paths))
+            else:
+                print(time_facetell(open_run(run, contender), stage, paths))
+        return
+    compare(arguments, arguments.runs[0], "crops", ("yunet", "mtcnn"))
+    for run in arguments.runs:
+        compare(arguments, run, "predict", ("yunet", "mtcnn"))
+        fast, eager = (facetell.submit(arguments.videos, run, None, runtime=name).table() for name in ("onnx", "torch"))
+        print(f"largest difference from eager torch: {(fast['label'] - eager['label']).abs().max():.1e}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,13 @@
+"""Progress bars that also suit a log file or a notebook."""
+
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+from tqdm import tqdm
+
+
+def progress(label: str, total: float, items: Iterable[Any] | None = None, **options: Any) -> tqdm:
+    """A bar that stays away from short jobs, and that redraws seldom where each drawing is kept."""
+    interval = 0.2 if sys.stderr.isatty() else 10
+    return tqdm(items, label, total, mininterval=interval, delay=2, **options)
