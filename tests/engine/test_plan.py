@@ -1,6 +1,7 @@
 """The budget, on a simulated clock and simulated workers."""
 
 import heapq
+import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -65,6 +66,13 @@ def test_effort_follows_the_budget():
 def test_hangs_do_not_take_the_other_files_time():
     results, _ = simulate(0.5, hanging=("0", "7", "70"))
     assert sum(result.status == "ok" for result in results) == FILES - 3
+
+
+def test_a_file_with_no_answer_at_the_least_effort_gets_a_full_try():
+    ledger = Ledger(Toy(), Sheet(Toy.columns, [("a", Path("a"))]), None, "")
+    planner = plan.Plan(ledger, USUAL, time.monotonic() + 3600, 300)
+    planner.record(Outcome(planner.next_job(1, 0), "no_face", "", None, 0.1))
+    assert planner.next_job(1, 0) == (Path("a"), USUAL)
 
 
 @given(frames=st.integers(1, 100), models=st.integers(1, 12))

@@ -78,7 +78,7 @@ def fit(
             rate = learning_rate(settings, state.progress, losses)
             for group in optimizer.param_groups:
                 group["lr"] = rate
-            torch.manual_seed(seed * 2**32 + state.batch)  # so that dropout repeats after a resume
+            torch.manual_seed(seed * 1_000_003 + state.batch)  # so that dropout repeats after a resume
             model.train()
             count = min(settings.accumulate, per_epoch - state.batch % per_epoch)
             for batch in islice(batches, count):

@@ -54,12 +54,14 @@ class Plan:
         if self._skimped:
             _, spent, path = self._skimped[0]
             effort = self._effort(len(self._skimped) / workers)
-            if effort <= spent:  # not enough for all of them, so the worst come first
+            if self._pace.expected(effort) is None and not running:  # no pace to go by, and no answer to lose
+                effort = self._usual
+            elif effort <= spent:  # not enough for all of them, so the worst come first
                 effort = min(self._effort(1), self._usual)
-            if effort > spent or (self._pace.expected(effort) is None and not running):
+            if effort > spent:
                 heapq.heappop(self._skimped)
                 self._redone.add(path)
-                return path, max(effort, spent)
+                return path, effort
         return None
 
     def timeout_for(self, effort: Effort) -> float:

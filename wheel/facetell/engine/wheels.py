@@ -11,6 +11,7 @@ from pathlib import Path
 
 import facetell
 from facetell.errors import FacetellError
+from facetell.files import list_files
 
 # Kaggle's image is Ubuntu 22.04 or later, so any glibc up to 2.35 will do.
 _PLATFORMS = ["manylinux2014_x86_64", *(f"manylinux_2_{minor}_x86_64" for minor in range(17, 36))]
@@ -20,7 +21,7 @@ _WHEEL = "Wheel-Version: 1.0\nGenerator: facetell\nRoot-Is-Purelib: true\nTag: p
 def pack_own_wheel(folder: Path) -> None:
     """Pack the code that is running now, since an installed facetell has no source tree to build from."""
     package = Path(facetell.__file__).parent
-    sources = (path for path in sorted(package.rglob("*")) if path.is_file() and "__pycache__" not in path.parts)
+    sources = list_files(package, {".py", ".typed", ".ipynb", ".json"})
     files = {path.relative_to(package.parent).as_posix(): path.read_bytes() for path in sources}
     name = f"facetell-{facetell.__version__}"
     installed = metadata.distribution("facetell")
