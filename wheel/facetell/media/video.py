@@ -1,6 +1,7 @@
 """Read chosen frames of a video, decoding only what they need."""
 
 import operator
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -45,7 +46,7 @@ def read_frames(path: StrPath, count: int = 32, *, indices: Sequence[int] | None
     """Read `count` evenly spaced frames, or those at `indices`, with the pixels that a full decode gives.
 
     A clip with fewer than `count` frames gives each once. `indices` may repeat and come in any order.
-    `threads` limits the decoder's threads: 0 uses every core, and 1 is best when reading many files at once.
+    `threads` is the number of cores to decode on: 0 uses them all, and 1 is best when reading many files at once.
     """
     if indices is None:
         return _read(Path(path), evenly(count), _stack, threads=threads)
@@ -129,7 +130,8 @@ def open_video(path: Path, threads: int = 1) -> Iterator[tuple[InputContainer, a
         if stream.width * stream.height > MAX_PIXELS:
             raise UnreadableError(path, f"{stream.width}×{stream.height} is over the limit of {MAX_PIXELS:,} pixels")
         stream.thread_type = "AUTO"
-        stream.codec_context.thread_count = threads
+        # A skipped frame takes a thread's turn and does no work, so it takes more threads than cores to fill them.
+        stream.codec_context.thread_count = 1 if threads == 1 else min(4 * (threads or os.cpu_count() or 1), 16)
         yield container, stream
 
 
