@@ -1,5 +1,6 @@
 """Worker processes in which a hang, a crash or running out of memory costs one job alone."""
 
+import gc
 import math
 import os
 import re
@@ -26,6 +27,7 @@ Start = Callable[[int], Handler]  # called once in each worker, with the number 
 DEFAULT_TIMEOUT = 300.0
 RECYCLE_AFTER = 500  # jobs: decoders leak a little on odd files
 LOST = ("timeout", "crashed")  # statuses that may not be the file's fault
+_MOST_GROWTH = 3e9  # bytes, past which a worker is recycled early. Sixty 4K frames take a third of it.
 _START_TIMEOUT = 600.0
 _START_TRIES = 3
 _WORKERS_PER_GPU = 6  # each holds its own copy of the models there
@@ -139,6 +141,7 @@ class Workers:
         # Left alone, each library in each worker would take every core.
         limits = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM")
         environment = dict.fromkeys(limits, str(self._threads))
+        environment["LOKY_MAX_MEMORY_LEAK_SIZE"] = str(_MOST_GROWTH)
         if slot.gpu is not None:
             environment["CUDA_VISIBLE_DEVICES"] = slot.gpu
         slot.executor = ProcessPoolExecutor(
@@ -207,7 +210,11 @@ def _die_with(parent: int) -> None:
 def _handle(job: Any) -> tuple[str, str, Any]:
     try:
         handler = _handler()
-        return "ok", "", None if job is None else handler(job)
+        if job is None:
+            gc.freeze()  # what is loaded stays, and the collections below need not look at it
+            return "ok", "", None
+        gc.collect()  # PyAV leaves cycles that are few in objects and large in bytes
+        return "ok", "", handler(job)
     except ItemError as error:
         return error.status, error.reason, None
     except FacetellError as error:

@@ -34,7 +34,8 @@ class Display:
     def of(cls, stream: av.VideoStream, first: av.VideoFrame) -> Self:
         aspect = float(stream.sample_aspect_ratio or 1)
         width = first.width if abs(aspect - 1) < _SQUARE_ENOUGH else max(1, round(first.width * aspect))
-        matrix = first.side_data.get("DISPLAYMATRIX")
+        # Asked of a thumbnail: `side_data` makes a reference cycle, which would pin all of the decoder's frames.
+        matrix = first.reformat(2, 2, "gray", interpolation="POINT", threads=1).side_data.get("DISPLAYMATRIX")
         a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist() if matrix else (1, 0, 0, 0, 1)
         transposed = abs(b) > abs(a)
         along_x, along_y = (c, b) if transposed else (a, d)

@@ -51,7 +51,8 @@ class Classifier(nn.Module):
         self.register_buffer("std", torch.tensor(std) * 255)
 
     def normalise(self, pixels: Tensor) -> Tensor:
-        return ((pixels.float() - self.mean) / self.std).permute(0, 3, 1, 2)
+        # Permuted first: ONNX Runtime is slow to broadcast along a last axis of three.
+        return (pixels.permute(0, 3, 1, 2).float() - self.mean[:, None, None]) / self.std[:, None, None]
 
     def forward(self, pixels: Tensor) -> Tensor:
         return self.encoder(self.normalise(pixels))
