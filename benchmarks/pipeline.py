@@ -20,7 +20,9 @@ from facetell import tasks
 from facetell.engine.run import Run
 from facetell.engine.task import Effort
 from facetell.engine.workers import Workers
+from facetell.files import list_files
 from facetell.machine import core_count
+from facetell.media.video import VIDEO_SUFFIXES
 
 
 def open_run(folder, detector="yunet"):
@@ -66,6 +68,12 @@ def compare(arguments, run, stage, contenders):
         print(f"{what:34} {contender:7} {seconds:.3f} s a clip  {baseline / seconds:5.2f}×  {peak:.2f} GB", flush=True)
 
 
+def largest_difference(videos, run):
+    fast, eager = (facetell.load(run, runtime=name) for name in ("onnx", "torch"))
+    paths = list_files(videos, VIDEO_SUFFIXES)[:6]
+    return max(abs(fast.predict(path).probability - eager.predict(path).probability) for path in paths)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("videos", type=Path)
@@ -84,8 +92,7 @@ def main():
     compare(arguments, arguments.runs[0], "crops", ("yunet", "mtcnn"))
     for run in arguments.runs:
         compare(arguments, run, "predict", ("yunet", "mtcnn"))
-        fast, eager = (facetell.submit(arguments.videos, run, None, runtime=name).table() for name in ("onnx", "torch"))
-        print(f"largest difference from eager torch: {(fast['label'] - eager['label']).abs().max():.1e}", flush=True)
+        print(f"largest difference from eager torch: {largest_difference(arguments.videos, run):.1e}", flush=True)
 
 
 if __name__ == "__main__":

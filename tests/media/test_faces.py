@@ -48,6 +48,11 @@ def test_a_blank_picture_of_any_size_has_no_faces(detector, shape):
     assert detector.detect(np.zeros((*shape, 3), np.uint8)).boxes.shape == (0, 4)
 
 
+def test_someone_who_appears_for_a_third_of_the_video_is_found(detector):
+    frames = [scene((10, 10), *[(470, 200)] * (5 <= step < 9)) for step in range(12)]
+    assert [track.frames for track in find_people(frames, detector)] == [list(range(12)), [5, 6, 7, 8]]
+
+
 def test_two_moving_people_get_a_track_each(detector):
     frames = [scene((10 + 12 * step, 20), (460 - 5 * step, 200)) for step in range(7)]
     left, right = sorted(find_people(frames, detector), key=lambda track: track.boxes[0][0])

@@ -9,8 +9,10 @@ from facetell.media.faces import FaceDetector, Faces
 from facetell.media.images import Picture
 from facetell.media.tracks import Track, link
 
-_SCAN_EVERY = 4  # frames between are searched only where these showed faces
-_CONTEXT = 0.6  # how far around those faces, in face sizes
+# This many frames are searched whole, which meets anyone who stays long enough to count as a second person.
+# The frames between are searched only where those showed faces.
+_WHOLE_SCANS = 4
+_CONTEXT = 0.4  # how far around those faces, in face sizes
 _CELL = 32  # the detectors' coarsest stride: a window on this grid gives the boxes that the whole picture would
 _RETRY_PROBES = 4
 _LARGEST_FACE = 280  # in the detector's pixels. It may take the parts of a larger face for faces.
@@ -49,8 +51,9 @@ def find_people(frames: Sequence[Picture], detector: FaceDetector) -> list[Track
 
 def _scan(frames: Sequence[Picture], detector: FaceDetector, long_side: int) -> list[Faces]:
     small = [frame.rgb(long_side) for frame in frames]
-    scanned = detector.detect_batch(small[::_SCAN_EVERY])
-    found = dict(zip(range(0, len(small), _SCAN_EVERY), scanned, strict=True))
+    whole = sorted({len(small) * (2 * turn + 1) // (2 * _WHOLE_SCANS) for turn in range(_WHOLE_SCANS)})
+    scanned = detector.detect_batch([small[position] for position in whole])
+    found = dict(zip(whole, scanned, strict=True))
     between = [position for position in range(len(small)) if position not in found]
     if any(scanned):
         x0, y0, x1, y1 = _window(np.concatenate([faces.boxes for faces in scanned]))

@@ -12,7 +12,7 @@ from typing import TypeVar
 import av
 import numpy as np
 from av.container import InputContainer
-from av.stream import Disposition
+from av.stream import Discard, Disposition
 
 from facetell.errors import UnreadableError
 from facetell.files import StrPath, require_content
@@ -129,6 +129,9 @@ def open_video(path: Path, threads: int = 1) -> Iterator[tuple[InputContainer, a
             raise UnreadableError(path, "no decoder for its video codec")
         if stream.width * stream.height > MAX_PIXELS:
             raise UnreadableError(path, f"{stream.width}×{stream.height} is over the limit of {MAX_PIXELS:,} pixels")
+        for other in container.streams:
+            if other is not stream:
+                other.discard = Discard.all
         stream.thread_type = "AUTO"
         # A skipped frame takes a thread's turn and does no work, so it takes more threads than cores to fill them.
         stream.codec_context.thread_count = 1 if threads == 1 else min(4 * (threads or os.cpu_count() or 1), 16)
