@@ -62,6 +62,7 @@ def main():
     parser.add_argument("--work", type=Path, required=True)
     arguments = parser.parse_args()
     work = arguments.work.absolute()
+    shutil.rmtree(work / "bundle-kernel", ignore_errors=True)  # bundling would keep an earlier notebook
     bundle = facetell.bundle(arguments.run, work / "bundle")
     answers = facetell.submit(arguments.videos, arguments.run, None, budget=BUDGET).table()
     expected = answers[["id", "label"]].rename(columns={"id": "filename"})

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -50,8 +51,12 @@ def load_network(run: Run, member: Member, runtime: str, threads: int) -> Networ
         network = OnnxNetwork(run.folder / member.graph, weights, threads)
     else:
         network = TorchNetwork(run.task, weights, "cuda" if runtime == "cuda" else "cpu")
-    output = network(reference_picture(run.task.size))[0]
-    if not np.allclose(output, member.reference, rtol=_TOLERANCES[runtime], atol=_TOLERANCES[runtime]):
+    picture, tolerance = reference_picture(run.task.size), _TOLERANCES[runtime]
+    agrees = partial(np.allclose, b=member.reference, rtol=tolerance, atol=tolerance)
+    if isinstance(network, TorchNetwork) and network.half and not agrees(network(picture)[0]):
+        log.warning("%s loses too much in half precision, and runs in full precision", weights)
+        network.half = False
+    if not agrees(output := network(picture)[0]):
         raise FacetellError(
             f"{weights}: gives {output.tolist()} in the {runtime} runtime where training gave {member.reference}. "
             "A library version has changed the numbers: install the ones used in training, or try another --runtime"
@@ -81,6 +86,7 @@ class TorchNetwork:
         from safetensors.torch import load_file
 
         self._device = device
+        self.half = device == "cuda"
         self.batch_size = 64 if device == "cuda" else 4
         self.module = task.network(fresh=False)
         self.module.load_state_dict(load_file(weights))
@@ -89,7 +95,7 @@ class TorchNetwork:
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
         import torch
 
-        half = torch.autocast(self._device, torch.float16, enabled=self._device == "cuda")
+        half = torch.autocast(self._device, torch.float16, enabled=self.half)
         while True:
             try:
                 with torch.inference_mode(), half:
