@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
 import pandas as pd
 import pytest
 from PIL import Image
@@ -58,6 +59,13 @@ def test_onnx_gives_torchs_answers(trained, clips, tmp_path):
     fast, plain = facetell.load(trained), facetell.load(trained, runtime="torch")
     for path in (clips / "test_videos/test01.mp4", tmp_path / "photo.JPG"):
         assert fast.predict(path).probability == pytest.approx(plain.predict(path).probability, abs=1e-5)
+
+
+def test_a_frozen_transformer_trains_and_its_graph_holds_no_weights(trained, tmp_path):
+    settings = {"encoder": "test_vit3", "pretrained": False, "size": 64, "epochs": 1, "folds": 1}
+    run = facetell.train("deepfake", trained / "cache", tmp_path, recipe="dino-norms", settings=settings)
+    graph = onnx.load(tmp_path / run.members[0].graph, load_external_data=False).graph
+    assert max(len(tensor.raw_data) for tensor in graph.initializer) < 4096
 
 
 def test_an_ensemble_reads_once_and_averages_shrunk_logits(trained, run, clips, monkeypatch):

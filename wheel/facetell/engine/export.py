@@ -53,12 +53,17 @@ def _trace(network: nn.Module, picture: Tensor) -> onnx.ModelProto:
         # Optimising would fuse weights into new tensors. ONNX Runtime does that itself, at load.
         program = torch.onnx.export(network, (picture,), input_names=["pixels"], optimize=False, verbose=False)
     assert program is not None
-    onnxscript.optimizer.fold_constants(program.model)
+    onnxscript.optimizer.fold_constants(program.model, should_fold=_should_fold)
     onnxscript.optimizer.remove_unused_nodes(program.model)
     graph = program.model_proto
     for node in graph.graph.node:
         del node.metadata_props[:]  # stack traces, with this machine's paths in them
     return graph
+
+
+def _should_fold(node: onnxscript.ir.Node) -> bool | None:
+    """A linear layer's transposed weights would be a second copy of them. None leaves the choice to the optimiser."""
+    return False if node.op_type == "Transpose" else None
 
 
 def _point_into_weights(graph: onnx.ModelProto, weights: Path) -> None:
