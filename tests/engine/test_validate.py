@@ -107,8 +107,12 @@ def test_a_model_that_trained_on_a_held_out_group_is_refused(own_run, toy_run):
 
 def test_other_data_is_scored_with_an_ensemble_and_fits_nothing(own_run, toy_run, tmp_path):
     data = toy.write_items(tmp_path / "test", [5, 251, 60, 190, 127, 129])
-    validation = facetell.validate([own_run, toy_run.with_shrink(0.5)], data=data, ops=[SCRAMBLE], repeats=1)
+    alone = facetell.validate(own_run, data=data, ops=[SCRAMBLE], repeats=1).findings.logits["run"]
+    fewer = replace(toy_run, members=toy_run.members[:1], hashes={}).with_shrink(0.5)
+    validation = facetell.validate([own_run, fewer], data=data, ops=[SCRAMBLE], repeats=1)
     logits = validation.findings.logits
     assert list(logits) == ["run (1)", "run (2)", "ensemble"]
-    assert logits["ensemble"] == pytest.approx(0.75 * logits["run (1)"])
+    assert logits["ensemble"] == pytest.approx((2 * alone + logits["run (2)"]) / 3)
+    assert np.array_equal(logits["run (1)"], alone)
+    assert logits["run (2)"] == pytest.approx(0.5 * validation.findings.trial.scores[1])
     assert toy.open_run(own_run.folder).task.shrink == 1

@@ -46,7 +46,11 @@ def reliability(findings: Findings) -> Figure:
         )
         axes.plot(stated, came_true, "o-", label=name)
     subject = classes[1] if len(classes) == 2 else "the likeliest class"
-    axes.set(title="Reliability", xlabel=f"stated probability of {subject}", ylabel="share that was")
+    axes.set(
+        title=_literal(f"Reliability of {findings.main}"),
+        xlabel=f"stated probability of {subject}",
+        ylabel="share that was",
+    )
     axes.legend()
     return figure
 
@@ -66,7 +70,7 @@ def confusion(findings: Findings) -> Figure:
         colorbar=False,
         values_format="d",
     )
-    axes.set(title="Confusion, over all mixed repeats", xlabel="predicted", ylabel="true")
+    axes.set(title=_literal(f"{findings.main}, over all mixed repeats"), xlabel="predicted", ylabel="true")
     return figure
 
 
@@ -95,7 +99,7 @@ def errors(findings: Findings) -> Figure:
     worst, run = findings.worst(), findings.runs[0]
     viewer, rows = run.task.viewer(run.folder), -(-len(worst) // _GALLERY_COLUMNS)
     figure = Figure(figsize=(1.9 * _GALLERY_COLUMNS, 2.5 * rows), layout="constrained")
-    figure.suptitle("The worst errors")
+    figure.suptitle(_literal(f"The worst errors of {findings.main}, with the probability given to the truth"))
     for place, item in enumerate(worst.itertuples(), 1):
         axes, path = figure.add_subplot(rows, _GALLERY_COLUMNS, place), Path(item.path)
         damage = findings.trial.conditions[findings.under(MIXED)[item.repeat]].damage(item.id, not is_picture(path))
@@ -104,7 +108,7 @@ def errors(findings: Findings) -> Figure:
         except ItemError as error:
             axes.text(0.5, 0.5, error.status, ha="center")
         ops = ", ".join(op.name for op in damage.ops)
-        title = f"{item.id[-26:]}\nis {run.task.classes[item.target]}, given {item.p_true:.1%}\n{ops}"
+        title = f"{item.id[-26:]}\n{run.task.classes[item.target]}: {item.p_true:.1%}\n{ops}"
         axes.set_title(_literal(title), fontsize=8)
         axes.set_axis_off()
     return figure

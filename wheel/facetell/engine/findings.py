@@ -77,7 +77,7 @@ class Findings:
                     model=model,
                     condition=condition.name,
                     repeat=condition.repeat,
-                    status=self.trial.statuses[index],
+                    status=np.where(np.isnan(logits[index, :, 0]), self.trial.failures[index], "ok"),
                     **{
                         f"p_{name}": column
                         for name, column in zip(classes, self.probabilities(logits[index]).T, strict=True)

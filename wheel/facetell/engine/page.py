@@ -12,10 +12,10 @@ from matplotlib.figure import Figure
 from facetell.files import atomic
 
 _STYLE = """
-body { font: 15px/1.5 system-ui, sans-serif; max-width: 72em; margin: 2em auto; padding: 0 1em; color: #222 }
+body { font: 15px/1.5 system-ui, sans-serif; max-width: 80em; margin: 2em auto; padding: 0 1em; color: #222 }
 img { max-width: 100%; vertical-align: top }
 table { border-collapse: collapse; font-size: 13px; font-variant-numeric: tabular-nums; margin: 1em 0 }
-th, td { padding: .25em .8em; border-bottom: 1px solid #ddd; text-align: left }
+th, td { padding: .25em .8em; border-bottom: 1px solid #ddd; text-align: left; white-space: nowrap }
 aside { background: #fff4d6; padding: .7em 1em; margin: 1em 0; border-radius: 4px }
 """
 

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,12 +22,12 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Scored:
     score: np.ndarray
-    by_run: list[np.ndarray | None]  # before shrinking
+    by_run: dict[int, np.ndarray | ItemError]  # before shrinking
     counts: Mapping[str, int]
     network_seconds: float
 
 
-class _Model(NamedTuple):
+class Model(NamedTuple):
     owner: int  # which run
     fold: int
     network: Network
@@ -58,25 +58,27 @@ class Predictor:
         turns = sorted((turn, owner) for owner, run in enumerate(runs) for turn in range(len(run.members)))
         members = [(owner, runs[owner].members[turn]) for turn, owner in turns]
         self._models = [
-            _Model(owner, member.fold, load_network(runs[owner], member, runtime, threads)) for owner, member in members
+            Model(owner, member.fold, load_network(runs[owner], member, runtime, threads)) for owner, member in members
         ]
 
     def predict(self, path: StrPath, *, frames: int | None = None) -> Any:
         """The task's answer for one file. Raises `FacetellError` where it has none."""
         return self.runs[0].task.answer(self.score(Path(path), usual_effort(self.runs, frames)).score)
 
-    def score(self, path: Path, effort: Effort, *, damage: Damage | None = None, fold: int | None = None) -> Scored:
-        """With `fold`, only the models that held that fold out answer."""
+    def score(
+        self, path: Path, effort: Effort, *, damage: Damage | None = None, asked: Callable[[Model], bool] | None = None
+    ) -> Scored:
+        """`asked` picks the models that answer, such as those that held the item out."""
         item = self.runs[0].task.read(path, effort, self._threads, damage)
-        models = [model for model in self._models if fold in (None, model.fold)][: effort.models]
-        views, failures = {}, []
+        models = list(filter(asked, self._models))[: effort.models]
+        views, failures = {}, {}
         for owner in sorted({model.owner for model in models}):
             try:
                 views[owner] = self._viewers[owner](item)
             except ItemError as error:  # another run's detector may yet find what this one missed
-                failures.append(error)
+                failures[owner] = error
         if not views:
-            raise failures[0]
+            raise failures[min(failures)]
 
         started = time.monotonic()
         scores: list[list[np.ndarray]] = [[] for _ in self.runs]
@@ -88,7 +90,7 @@ class Predictor:
             raise ItemError(path, "the network's output is not a number")
         return Scored(
             np.mean(shrunk, axis=0, dtype=float),
-            [np.mean(own, axis=0, dtype=float) if own else None for own in scores],
+            {**failures, **{owner: np.mean(scores[owner], axis=0, dtype=float) for owner in views}},
             {**views[min(views)].counts, "models": len(shrunk)},
             time.monotonic() - started,
         )

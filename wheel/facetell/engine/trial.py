@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ import pandas as pd
 from facetell import __version__
 from facetell.engine import journal
 from facetell.engine.conditions import Condition
-from facetell.engine.predictor import Predictor, usual_effort
+from facetell.engine.predictor import Model, Predictor, usual_effort
 from facetell.engine.run import Run
 from facetell.engine.workers import DEFAULT_TIMEOUT, Workers
 from facetell.errors import FacetellError, ItemError
@@ -19,8 +20,14 @@ from facetell.files import fingerprint, stamp
 from facetell.media.images import is_picture
 from facetell.progress import progress
 
-Job = tuple[str, str, Path, int | None]  # journal key, id, path, fold
-Answers = list[tuple[str, list[list[float] | None]]]  # per condition: a status, and each run's score
+Answers = list[list[float] | str]  # one run's for one item, by condition: its score, or the status of its failure
+
+
+class _Job(NamedTuple):
+    id: str
+    path: Path
+    fold: int | None
+    keys: dict[int, str]  # in the journal, for each run that has yet to answer
 
 
 @dataclass(frozen=True)
@@ -28,7 +35,7 @@ class Trial:
     table: pd.DataFrame
     conditions: Sequence[Condition]
     scores: np.ndarray  # (runs, conditions, items, outputs), before shrinking. NaN where there was no answer.
-    statuses: np.ndarray  # (conditions, items)
+    failures: np.ndarray  # (conditions, items): why not
 
 
 def run_trial(
@@ -39,54 +46,58 @@ def run_trial(
     runtime: str,
     count: int | None,
 ) -> Trial:
-    """`log` is the journal that a second attempt resumes from."""
+    """`log` is a journal of each run's answers. A second attempt, or a comparison with one more run, starts from it."""
+    described = [(condition.name, condition.repeat, [op.identity for op in condition.ops]) for condition in conditions]
+    setting = fingerprint(__version__, runtime, usual_effort(runs).frames, described)
     # Scores are kept unshrunk, so storing a new shrink factor leaves them good.
     identities = [run.with_shrink(1.0).identity for run in runs]
-    described = [(condition.name, condition.repeat, [op.identity for op in condition.ops]) for condition in conditions]
-    setting = fingerprint(__version__, runtime, identities, described)
-    jobs: list[Job] = [
-        (fingerprint(setting, row.id, row.path, row.fold, stamp(Path(row.path))), row.id, Path(row.path), row.fold)
-        for row in table.itertuples()
+    items = [(row.id, Path(row.path), row.fold) for row in table.itertuples()]
+    keys = [[fingerprint(setting, identity, item, stamp(item[1])) for identity in identities] for item in items]
+    answers: dict[str, Answers] = journal.resume(log, {key for own in keys for key in own})
+    jobs = [
+        _Job(*item, due)
+        for item, own in zip(items, keys, strict=True)
+        if (due := {owner: key for owner, key in enumerate(own) if key not in answers})
     ]
-    answers: dict[str, Answers] = journal.resume(log, {job[0] for job in jobs})
-    due = [job for job in jobs if job[0] not in answers]
-    with Workers(partial(_start, runs, conditions, runtime), len(due), count) as workers:
-        outcomes = workers.map(due, DEFAULT_TIMEOUT * len(conditions))
-        for outcome in progress("validating", len(jobs), outcomes, initial=len(answers), unit="item"):
-            key, _, path, _ = outcome.job
+    with Workers(partial(_start, runs, conditions, runtime), len(jobs), count) as workers:
+        outcomes = workers.map(jobs, DEFAULT_TIMEOUT * len(conditions))
+        for outcome in progress("validating", len(items), outcomes, initial=len(items) - len(jobs), unit="item"):
             if outcome.status == "error":
-                raise FacetellError(f"{path}: {outcome.reason}")
-            answers[key] = outcome.value or [(outcome.status, [None] * len(runs))] * len(conditions)
-            if outcome.status == "ok":
-                journal.record(log, key, outcome.value)
+                raise FacetellError(f"{outcome.job.path}: {outcome.reason}")
+            for owner, key in outcome.job.keys.items():
+                answers[key] = outcome.value[owner] if outcome.value else [outcome.status] * len(conditions)
+                if outcome.value:
+                    journal.record(log, key, answers[key])
 
-    scores = np.full((len(runs), len(conditions), len(jobs), len(runs[0].members[0].reference)), np.nan)
-    statuses = np.empty((len(conditions), len(jobs)), object)
-    for item, job in enumerate(jobs):
-        for condition, (status, by_run) in enumerate(answers[job[0]]):
-            statuses[condition, item] = status
-            for run, score in enumerate(by_run):
-                scores[run, condition, item] = np.nan if score is None else score
+    scores = np.full((len(runs), len(conditions), len(items), len(runs[0].members[0].reference)), np.nan)
+    failures = np.full((len(conditions), len(items)), "", object)
+    for item, owner in np.ndindex(len(items), len(runs)):
+        for condition, answer in enumerate(answers[keys[item][owner]]):
+            (failures if isinstance(answer, str) else scores[owner])[condition, item] = answer
     if np.isnan(scores).all():
-        raise FacetellError(f"no held-out file got an answer. {jobs[0][2]}: {statuses[0, 0]}")
-    return Trial(table, conditions, scores, statuses)
+        raise FacetellError(f"no held-out file got an answer. {items[0][1]}: {failures[0, 0]}")
+    return Trial(table, conditions, scores, failures)
 
 
 def _start(
     runs: Sequence[Run], conditions: Sequence[Condition], runtime: str, threads: int
-) -> Callable[[Job], Answers]:
+) -> Callable[[_Job], dict[int, Answers]]:
     predictor, usual = Predictor(runs, runtime, threads), usual_effort(runs)
 
-    def answer(job: Job) -> Answers:
-        _, item, path, fold = job
-        answers: Answers = []
+    def answer(job: _Job) -> dict[int, Answers]:
+        def asked(model: Model) -> bool:
+            return model.owner in job.keys and job.fold in (None, model.fold)
+
+        answers: dict[int, Answers] = {owner: [] for owner in job.keys}
         for condition in conditions:
             effort = replace(usual, frames=condition.frames or usual.frames)
+            damage = condition.damage(job.id, not is_picture(job.path))
             try:
-                scored = predictor.score(path, effort, damage=condition.damage(item, not is_picture(path)), fold=fold)
-                answers.append(("ok", [None if score is None else score.tolist() for score in scored.by_run]))
+                by_run = predictor.score(job.path, effort, damage=damage, asked=asked).by_run
             except ItemError as error:
-                answers.append((error.status, [None] * len(runs)))
+                by_run = dict.fromkeys(job.keys, error)
+            for owner, result in by_run.items():
+                answers[owner].append(result.status if isinstance(result, ItemError) else result.tolist())
         return answers
 
     return answer
