@@ -36,9 +36,9 @@ def write_entry(path: Path, people: Sequence[Sequence[Face]], **facts: Any) -> N
     with atomic(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
         for person, faces in enumerate(people):
             for face in faces:
-                # Lossless, so the cache can add no trace of its own. The lowest effort is as small as PNG's best.
+                # Lossless, so the cache can add no trace of its own. The lowest effort is still smaller than PNG.
                 archive.writestr(
-                    f"{person}/{face.frame}.webp", _encoded(face.pixels, "WEBP", lossless=True, method=1, quality=0)
+                    f"{person}/{face.frame}.webp", _encoded(face.pixels, "WEBP", lossless=True, method=0, quality=0)
                 )
                 if face.mask is not None:
                     archive.writestr(f"{person}/{face.frame}.png", _encoded(face.mask > 0, "PNG"))
