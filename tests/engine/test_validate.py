@@ -70,6 +70,8 @@ def test_validation_out_of_fold(own_run):
     assert scores.loc["mixed", "accuracy"] == pytest.approx(0.7, abs=0.1)
     assert scores.loc[OPTIMISTIC, "log_loss"] < scores.loc["mixed", "log_loss"] < scores.loc[UNSHRUNK, "log_loss"]
 
+    assert scores.loc["clean", "auc"] == 1
+
     saved = pd.read_csv(validation.folder / "predictions.csv")
     repeats = saved[saved["condition"] == "mixed"].groupby("repeat")
     losses = [metrics.log_loss(rows["target"], rows["p_light"]) for _, rows in repeats]

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from facetell.engine.conditions import CLEAN, MIXED
-from facetell.engine.metrics import log_losses, resampled, with_intervals
+from facetell.engine.metrics import METRICS, log_losses, resampled, with_intervals
 from facetell.engine.run import Run
 from facetell.engine.trial import Trial
 from facetell.media.images import is_picture
@@ -18,6 +18,7 @@ ENSEMBLE = "ensemble"
 OPTIMISTIC = "mixed, predictions averaged (optimistic)"
 UNSHRUNK = "mixed, not shrunk"
 BY_GROUP = ", pooled by group"
+_AUC = METRICS.index("auc")
 
 
 @dataclass(frozen=True)
@@ -117,11 +118,18 @@ class Findings:
 
     @cached_property
     def _draws(self) -> dict[tuple[str, str], np.ndarray]:
+        draws = self._draws_for(self.logits)
+        if np.ptp(self.shrinks, axis=1).any():
+            # Cross-fitted factors differ between groups and so reorder items, which a submission's one factor cannot.
+            evenly = self._by_model(self.trial.scores * self.shrinks.mean(axis=1)[:, None, None, None])
+            for key, ranked in self._draws_for(evenly).items():
+                draws[key][:, _AUC] = ranked[:, _AUC]
+        return draws
+
+    def _draws_for(self, by_model: dict[str, np.ndarray]) -> dict[tuple[str, str], np.ndarray]:
         unshrunk = self._by_model(self.trial.scores)
         return {
-            (model, name): draws
-            for model, logits in self.logits.items()
-            for name, draws in self._rows(logits, unshrunk[model])
+            (model, name): draws for model in by_model for name, draws in self._rows(by_model[model], unshrunk[model])
         }
 
     def _rows(self, logits: np.ndarray, unshrunk: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
