@@ -20,5 +20,5 @@ class Training:
     schedule: Literal["cosine", "plateau"] = "cosine"
 
     def epochs_for(self, samples: int) -> int:
-        """Left unset, enough to show about 40,000 samples, which is a quarter of an hour for `quick` on two cores."""
+        """Left unset, enough to show about 40,000 samples, so that small and large sets take a like time."""
         return self.epochs or min(max(round(40_000 / samples), 3), 40)
