@@ -109,7 +109,7 @@ def test_ready_made_crops_are_told_from_photos_and_set_the_margin(margin, pictur
     for name in ("real/a.png", "real/b.jpg", "fake/c.png"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         Image.fromarray(cut(portrait(), square_around(box, margin))).save(tmp_path / name)
-    (tmp_path / "fake/broken.jpg").write_text("?")
+    (tmp_path / "real/c.jpg").write_text("the fake's original, damaged")
     task, table = tasks.recipe("deepfake", "demo").gather(tmp_path, tmp_path / "cache")
     assert (task.pictures, len(table), task.mask_weight) == (pictures, 3, 0)
     assert task.margin == pytest.approx(0.4 if pictures == "crops" else 0.7, abs=0.1)

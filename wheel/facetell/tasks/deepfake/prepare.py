@@ -51,6 +51,7 @@ def prepare(task: Deepfake, data: Path, folder: Path, workers: int | None = None
     failures: Failures = dict.fromkeys(table.loc[table["stamp"].isna(), "id"], ("missing", "no such file"))
     present = table["stamp"].notna()
     failures |= _check_crops(table[in_place & present])
+    table.loc[table["original"].isin(failures), "original_path"] = ""
     lost = _extract(table[~in_place & present], cache, workers)
     masked = set(table.loc[in_place & (table["original_path"] != ""), "id"])
     for row in table[~in_place & present].itertuples():
