@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import cv2
@@ -96,6 +97,14 @@ def test_preparing_again_does_only_what_is_missing_or_changed(cache):
     rewritten = again.index().set_index("id")["entry"].map(lambda path: Path(path).stat().st_mtime_ns) != written
     assert rewritten[rewritten].index.tolist() == ["orphan.mp4", "same.mp4"]
     assert again.detector == "mtcnn"
+
+
+def test_fakes_are_done_again_with_an_original_that_was_lost(cache):
+    entries = cache.index().set_index("id")["entry"].map(Path)
+    entries["real.mp4"].unlink()
+    shutil.copy(entries["orphan.mp4"], entries["same.mp4"])  # as it would be with no original: no masks
+    facetell.prepare(Path(cache.index()["path"][0]).parent, cache.folder, settings=SETTINGS)
+    assert all(face.mask is not None for face in faces_of(cache, "same"))
 
 
 def test_a_cache_is_not_trained_on_with_another_detector(cache, tmp_path):

@@ -131,7 +131,8 @@ def _extract(table: pd.DataFrame, cache: Cache, count: int | None) -> dict[Path,
         Job(Path(row.path), cache.folder / row.entry, cache.folder / row.original_entry if row.original_entry else None)
         for row in table.itertuples()
     ]
-    jobs = [job for job in jobs if not job.entry.exists()]
+    # A fake whose original was lost to a hang or a crash has no mask yet, so it is done again along with it.
+    jobs = [job for job in jobs if not job.entry.exists() or (job.original and not job.original.exists())]
     lost = {}
     start = partial(Extractor, cache.detector, cache.frames, cache.margin)
     with Workers(start, len(jobs), count) as workers, progress("finding faces", len(jobs), unit="file") as bar:
