@@ -9,8 +9,6 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
 from facetell.engine.task import Task
 from facetell.errors import FacetellError
 from facetell.files import fingerprint, sha256, write_json
@@ -58,7 +56,7 @@ class Run:
             members = tuple(Member(**member) for member in stored["models"])
             details = {key: stored[key] for key in ("recipe", "data", "hashes", "notice")}
             return cls(file.parent.absolute(), task, members=members, **details)
-        except (KeyError, TypeError, ValueError, ValidationError) as error:
+        except (KeyError, TypeError, ValueError) as error:
             raise FacetellError(f"{file}: damaged ({type(error).__name__}: {error})") from None
 
     def save(self, name: str = RUN_FILE) -> None:
