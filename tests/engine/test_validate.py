@@ -107,6 +107,14 @@ def test_a_model_that_trained_on_a_held_out_group_is_refused(own_run, toy_run):
         facetell.validate(own_run, data=toy_run.folder.parent / "data")
 
 
+def test_a_trained_file_is_recognised_among_others_of_its_name(own_run, tmp_path):
+    table = pd.read_csv(own_run.folder / "folds.csv")
+    table.loc[[0, 1], "path"] = [str(toy.write_items(tmp_path / str(level), [level]) / "000.txt") for level in (11, 22)]
+    table.to_csv(own_run.folder / "folds.csv", index=False)
+    with pytest.raises(facetell.FacetellError, match=r"trained on .*000\.txt"):
+        facetell.validate(own_run, data=toy.write_items(tmp_path / "test", [11]))
+
+
 def test_other_data_is_scored_with_an_ensemble_and_fits_nothing(own_run, toy_run, tmp_path):
     data = toy.write_items(tmp_path / "test", [5, 251, 60, 190, 127, 129])
     alone = facetell.validate(own_run, data=data, ops=[SCRAMBLE], repeats=1).findings.logits["run"]

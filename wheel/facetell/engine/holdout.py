@@ -2,6 +2,7 @@
 
 import filecmp
 import logging
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -45,9 +46,12 @@ def separate(runs: Sequence[Run], data: Path) -> pd.DataFrame:
             log.warning("%s does not list its training files, so overlap with %s cannot be ruled out", run.folder, data)
             continue
         trained, groups = _folds(run), {group for member in run.members for group in member.groups}
-        namesakes = {Path(path).name: Path(path) for path in trained.loc[trained["group"].isin(groups), "path"]}
+        # By size as well as name: real/1.jpg and fake/1.jpg are two files, and every video may have a 0001.png.
+        namesakes = defaultdict(list)
+        for path in map(Path, trained.loc[trained["group"].isin(groups), "path"]):
+            namesakes[_name_and_size(path)].append(path)
         for path in map(Path, table["path"]):
-            if (namesake := namesakes.get(path.name)) and _same_content(path, namesake):
+            if any(_same_content(path, namesake) for namesake in namesakes.get(_name_and_size(path), ())):
                 raise FacetellError(f"{run.folder} trained on {path}, so its score would flatter it")
         if alike := groups.intersection(table["group"]):
             log.warning("%s trained on groups named as %d of these, such as %r", run.folder, len(alike), min(alike))
@@ -61,6 +65,10 @@ def _folds(run: Run) -> pd.DataFrame:
     return pd.read_csv(
         file, dtype={"id": str, "path": str, "group": str}, keep_default_na=False, encoding_errors="surrogateescape"
     )
+
+
+def _name_and_size(path: Path) -> tuple[str, int | None]:
+    return path.name, path.stat().st_size if path.is_file() else None
 
 
 def _same_content(one: Path, other: Path) -> bool:
