@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 from facetell.engine.folds import assign_folds
+from facetell.engine.training import Training
 from facetell.tasks.deepfake.groups import fold_groups
 from facetell.tasks.deepfake.sources import list_items
 
@@ -24,7 +25,7 @@ def main():
         started = time.perf_counter()
         table = list_items(Path(scratch))
         table["group"] = fold_groups(table, 5)
-        table["fold"] = assign_folds(table, 5)
+        table["fold"] = assign_folds(table, Training())
         seconds = time.perf_counter() - started
     assert table.groupby(table["original"].where(table["target"] == 1, table["id"]))["fold"].nunique().max() == 1
     print(f"{len(table):,} videos in {table['group'].nunique()} groups: {seconds:.1f} s")

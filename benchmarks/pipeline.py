@@ -18,7 +18,7 @@ import facetell
 from benchmarks.clips import FRAMES, python, repeated, watch
 from facetell import tasks
 from facetell.engine.run import Run
-from facetell.engine.task import Effort
+from facetell.engine.task import Effort, Item
 from facetell.engine.workers import Workers
 from facetell.files import list_files
 from facetell.machine import core_count
@@ -32,7 +32,7 @@ def open_run(folder, detector="yunet"):
 
 def start_cropping(run, threads):
     viewer = run.task.viewer(run.folder)
-    return lambda path: len(viewer(run.task.read(path, Effort(FRAMES, 1.0, 1), threads)).pixels)
+    return lambda path: len(viewer(run.task.read(Item(path), Effort(FRAMES, 1.0, 1), threads)).pixels)
 
 
 def time_facetell(run, stage, paths):

@@ -14,7 +14,7 @@ from PIL import Image
 
 import facetell
 from facetell.media.encode import write_video
-from facetell.tasks.deepfake.demo import portrait
+from facetell.media.portrait import portrait
 from tests.videos import encode, write_audio
 
 
@@ -148,3 +148,17 @@ def test_a_bundle_is_flat_lean_and_answers_like_its_runs(trained, clips, tmp_pat
     (made.folder / "notes.txt").touch()
     with pytest.raises(facetell.FacetellError, match=r"holds notes\.txt"):
         facetell.bundle(trained, made.folder, pythons=())
+
+
+def test_a_run_stored_by_the_first_release_opens(run):
+    settings = json.loads(
+        """{"encoder": "test_resnet", "pretrained": false, "size": 64, "mean": [0.5, 0.5, 0.5], "std": [0.5, 0.5, 0.5],
+        "detector": "mtcnn", "pictures": "photos", "cache_frames": 20, "cache_margin": 1.0, "margin": 0.12,
+        "augment": "heavy", "test_ops": 0.5, "held_out_ops": [], "self_blend": 0.0, "trainable": "all",
+        "mask_weight": 0.0, "frames": 30, "shrink": 0.62, "training": {"folds": 5, "epochs": null, "batch_size": 32,
+        "accumulate": 1, "optimizer": "adamw", "learning_rate": 0.001, "weight_decay": 0.01, "schedule": "cosine"}}"""
+    )
+    described = json.loads((run / "run.json").read_text())
+    (run / "run.json").write_text(json.dumps(described | {"format": 1, "settings": settings}))
+    task = facetell.load(run).runs[0].task
+    assert (task.augment, task.shrink, task.training.ema, task.training.epochs_for(10_000)) == ("heavy", 0.62, 0, 4)

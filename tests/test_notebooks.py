@@ -8,11 +8,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
 import facetell
+from facetell.tasks.keypoints.annotations import read_listed
 
 ROOT = Path(__file__).parents[1]
 NOTEBOOKS = sorted([*ROOT.glob("notebooks/*.ipynb"), *ROOT.glob("kernel/*.ipynb")])
@@ -58,13 +60,17 @@ def test_notebooks_are_thin_clean_and_executed_here(notebook):
             assert not any(isinstance(node, ast.FunctionDef | ast.ClassDef) for node in ast.walk(tree))
 
 
-def test_the_kernel_gives_the_checkouts_answers_and_the_demo_model_has_learned(work, tmp_path):
-    root, data = tmp_path / "input", work / "data"
+def run_kernel(work, folder):
+    root = folder / "input"
     made = facetell.bundle(work / "run", root / "datasets/someone/bundle", pythons=())
-    shutil.copytree(data, root / "competitions/dfdc")
-    outputs = execute(made.kernel_folder / "submission.ipynb", tmp_path, FACETELL_INPUT_ROOT=str(root))
-    assert "40 ok" in json.dumps(outputs)
-    submission = pd.read_csv(tmp_path / "submission.csv")
+    shutil.copytree(work / "data", root / "competitions/demo")
+    outputs = execute(made.kernel_folder / "submission.ipynb", folder, FACETELL_INPUT_ROOT=str(root))
+    return json.dumps(outputs), pd.read_csv(folder / "submission.csv")
+
+
+def test_the_kernel_gives_the_checkouts_answers_and_the_demo_model_has_learned(work, tmp_path):
+    data, (outputs, submission) = work / "data", run_kernel(work, tmp_path)
+    assert "40 ok" in outputs
     assert submission["filename"].tolist() == pd.read_csv(data / "sample_submission.csv")["filename"].tolist()
     assert roc_auc_score(pd.read_csv(data / "test_labels.csv")["label"], submission["label"]) > 0.9
     model, frames = facetell.load(work / "run"), pd.read_csv(tmp_path / "submission.report.csv")["frames"]
@@ -78,3 +84,25 @@ def test_the_validation_notebook(work):
     scores = pd.read_csv(work / "run/validation/scores.csv", index_col="condition")
     assert {"clean", "mixed", "jpeg", "reencode", "4 frames"} <= set(scores.index)
     assert scores.loc["clean", "log_loss"] < scores.loc["mixed", "log_loss"]
+
+
+def test_attribution_from_training_to_the_kernel(tmp_path):
+    assert pictures(execute(ROOT / "notebooks/attribution_train.ipynb", tmp_path)) == 2
+    assert pictures(execute(ROOT / "notebooks/attribution_validate.ipynb", tmp_path)) == 4
+    work = tmp_path / "work/attribution-demo"
+    outputs, submission = run_kernel(work, tmp_path)
+    truth = pd.read_csv(work / "data/test_labels.csv")
+    assert "60 ok" in outputs
+    assert submission["ID"].tolist() == truth["ID"].tolist()
+    assert (submission["TARGET"] == truth["y"]).mean() > 0.8
+
+
+def test_keypoints_from_training_to_the_kernel(tmp_path):
+    assert pictures(execute(ROOT / "notebooks/keypoints_train.ipynb", tmp_path)) == 4
+    assert pictures(execute(ROOT / "notebooks/keypoints_validate.ipynb", tmp_path)) == 4
+    work = tmp_path / "work/keypoints-demo"
+    outputs, submission = run_kernel(work, tmp_path)
+    truth = np.ravel([face.points for face in read_listed(work / "data/answers.xml")])
+    assert "20 ok" in outputs
+    assert submission["Id"].tolist() == list(range(len(truth)))
+    assert np.abs(submission["Predicted"] - truth).mean() < 1.5

@@ -11,9 +11,12 @@ from typing import ClassVar
 import numpy as np
 from pydantic.dataclasses import dataclass
 
+from facetell.engine.listing import read_listing
 from facetell.engine.run import Run
 from facetell.engine.training import STRICT, Training
 from facetell.errors import UnreadableError
+
+LEVELS = [level for step in range(24) for level in (20 + 3 * step, 235 - 3 * step)]
 
 
 @dataclass(frozen=True, config=STRICT)
@@ -22,7 +25,11 @@ class Toy:
     classes: ClassVar = ("dark", "light")
     suffixes: ClassVar = frozenset({".txt"})
     columns: ClassVar = ("id", "light")
-    fallback: ClassVar = (0.5,)
+    answers_faces: ClassVar = False
+    details: ClassVar = ""
+    caveat: ClassVar = ""
+    meaning: ClassVar = None
+    shape: ClassVar = (8, 8)
 
     training: Training = Training(folds=2, epochs=12, batch_size=4, learning_rate=0.1)
     size: int = 8
@@ -58,7 +65,11 @@ class Toy:
     def packages(self):
         return []
 
-    def read(self, path, effort, threads, damage=None):
+    def listed(self, listing):
+        return read_listing(listing, self.suffixes)
+
+    def read(self, item, effort, threads, damage=None):
+        path = item.path
         content = path.read_text()
         with path.with_suffix(".reads").open("a") as reads:
             reads.write(f"{os.getpid()}\n")
@@ -78,15 +89,23 @@ class Toy:
             pixels=np.tile(item[0], (1, self.size, self.size, 1)), counts={"frames": item[1].frames}
         )
 
-    def pool(self, views, outputs):
-        return outputs[0]
+    def score(self, views, network):
+        return network(views.pixels)[0]
+
+    def fallback(self, item):
+        return np.zeros(1)
+
+    def judge(self, runs, trial, *, calibrate):
+        from facetell.engine.classification.findings import ClassFindings
+
+        return ClassFindings.of(runs, trial, calibrate)
 
     def probabilities(self, scores):
         light = np.clip(1 / (1 + np.exp(-scores)), 1e-3, 1 - 1e-3)
         return np.concatenate([1 - light, light], axis=-1)
 
     def answer(self, score):
-        return SimpleNamespace(cells=(round(float(self.probabilities(score)[1]), 6),))
+        return SimpleNamespace(cells=(round(float(self.probabilities(score)[1]), 6),), details=(), shown=())
 
 
 class Samples:
@@ -115,7 +134,7 @@ def train(folder, task=None, *, folds=(0, 1), seeds=(0,), deadline=math.inf):
 
     task, data = task or Toy(), folder / "data"
     if not data.exists():
-        write_items(data, [level for step in range(24) for level in (20 + 3 * step, 235 - 3 * step)])
+        write_items(data, LEVELS)
     options = {"recipe": "toy", "folds": folds, "seeds": seeds, "own_ops": (), "deadline": deadline}
     return train_run(task, task.labelled(data), folder / "run", **options)
 

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from facetell import FacetellError, find_test_data, tasks
 from facetell.engine.settings import seconds
 from facetell.engine.sheet import lay_out
+from facetell.engine.task import Item
 from tests.toy import Toy, write_items
 
 
@@ -28,7 +29,10 @@ def test_a_sample_reads_the_same_however_it_was_saved(items, separator, newline,
     sample = items / "sample.csv"
     sample.write_bytes((start + "".join(lines)).format(separator).replace("\n", newline).encode())
     sheet = lay_out(Toy(), [items], sample)
-    assert (sheet.columns, sheet.rows) == (["ID", "p"], [("002", items / "002.txt"), ("000", items / "000.txt")])
+    assert (sheet.columns, sheet.rows) == (
+        ["ID", "p"],
+        [("002", Item(items / "002.txt")), ("000", Item(items / "000.txt"))],
+    )
 
 
 @pytest.mark.parametrize(
@@ -59,7 +63,7 @@ def test_folders_as_users_have_them(tmp_path):
         "b/é ü.txt",
     ]
     (tmp_path / "sample.csv").write_text("id,p\nE\u0301 ü,0\n", "utf-8")
-    assert lay_out(Toy(), [tmp_path], tmp_path / "sample.csv").rows[0][1] == tmp_path / "b/é ü.txt"
+    assert lay_out(Toy(), [tmp_path], tmp_path / "sample.csv").rows[0][1] == Item(tmp_path / "b/é ü.txt")
     (tmp_path / "sample.csv").write_text("id,p\nx.TXT,0\n")
     with pytest.raises(FacetellError, match=r"line 2: x\.TXT may be"):
         lay_out(Toy(), [tmp_path], tmp_path / "sample.csv")
@@ -73,6 +77,21 @@ def test_test_data_is_found_under_either_mount_layout(mount, tmp_path):
     assert find_test_data(tmp_path) == (tmp_path / mount / "test_videos", tmp_path / mount / "sample_submission.csv")
     with pytest.raises(FacetellError, match="Attach the competition"):
         find_test_data(tmp_path / "bundle")
+
+
+def test_a_listing_gives_files_their_ids_wherever_the_download_put_them(tmp_path):
+    test = write_items(tmp_path / "mount/Data/Data/Test", [1, 2])
+    write_items(tmp_path / "mount/Data/Data/Training", [1, 2, 3])
+    listing, sample = tmp_path / "mount/test.csv", tmp_path / "mount/sample_submission.csv"
+    listing.write_text("ID,path\n0,Data/Test/001.txt\n01,Data\\Test\\000.txt\n2,Data/Test/002.txt\n")
+    sample.write_text("TARGET,ID\n0,1\n0,2\n0,0\n")
+    assert find_test_data(tmp_path) == (listing, sample)
+    sheet = lay_out(Toy(), [listing], sample)
+    absent = tmp_path / "mount/Data/Test/002.txt"
+    assert sheet.rows == [("1", Item(test / "000.txt")), ("2", Item(absent)), ("0", Item(test / "001.txt"))]
+    listing.write_text("ID,path\n0,Data/Test/001.txt\n0,Data/Test/000.txt\n")
+    with pytest.raises(FacetellError, match="line 3: 0 is already on line 2"):
+        lay_out(Toy(), [listing], None)
 
 
 def test_durations():

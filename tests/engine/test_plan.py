@@ -14,7 +14,7 @@ from facetell.engine import plan
 from facetell.engine.ledger import Ledger
 from facetell.engine.pace import ladder
 from facetell.engine.sheet import Sheet
-from facetell.engine.task import Effort
+from facetell.engine.task import Effort, Item
 from facetell.engine.workers import Outcome
 from tests.toy import Toy
 
@@ -31,8 +31,8 @@ def simulate(share, seed=0, hanging=()):
     """Results by file, and the share of the budget used. `share` is of the time that the usual effort takes."""
     clock, rng = SimpleNamespace(now=0.0), np.random.default_rng(seed)
     budget = share * FILES * sum(costs(USUAL)) / WORKERS
-    slowness = {Path(str(number)): rng.uniform(0.5, 1.5) for number in range(FILES)}
-    ledger = Ledger(Toy(), Sheet(Toy.columns, [(path.name, path) for path in slowness]), None, "")
+    slowness = {Item(Path(str(number))): rng.uniform(0.5, 1.5) for number in range(FILES)}
+    ledger = Ledger(Toy(), Sheet(Toy.columns, [(item.path.name, item) for item in slowness]), None, "")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(plan, "time", SimpleNamespace(monotonic=lambda: clock.now))
         planner, running = plan.Plan(ledger, USUAL, budget, 300), []
@@ -40,7 +40,7 @@ def simulate(share, seed=0, hanging=()):
             while len(running) < WORKERS and (job := planner.next_job(WORKERS, len(running))):
                 reading, networks = np.multiply(costs(job[1]), slowness[job[0]])
                 outcome = Outcome(job, "ok", "", ([0.9], {}, networks), reading + networks)
-                if job[0].name in hanging:
+                if job[0].path.name in hanging:
                     outcome = Outcome(job, "timeout", "", None, planner.timeout_for(job[1]))
                 heapq.heappush(running, (clock.now + outcome.seconds, job[0], outcome))
             if not running or running[0][0] - clock.now > planner.seconds_left:
@@ -69,10 +69,10 @@ def test_hangs_do_not_take_the_other_files_time():
 
 
 def test_a_file_with_no_answer_at_the_least_effort_gets_a_full_try():
-    ledger = Ledger(Toy(), Sheet(Toy.columns, [("a", Path("a"))]), None, "")
+    ledger = Ledger(Toy(), Sheet(Toy.columns, [("a", Item(Path("a")))]), None, "")
     planner = plan.Plan(ledger, USUAL, time.monotonic() + 3600, 300)
     planner.record(Outcome(planner.next_job(1, 0), "no_face", "", None, 0.1))
-    assert planner.next_job(1, 0) == (Path("a"), USUAL)
+    assert planner.next_job(1, 0) == (Item(Path("a")), USUAL)
 
 
 @given(frames=st.integers(1, 100), models=st.integers(1, 12))

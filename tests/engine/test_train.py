@@ -39,15 +39,15 @@ def test_no_model_trains_on_a_group_of_its_fold(toy_run):
 @given(groups=st.lists(st.integers(0, 30), min_size=30, max_size=200).filter(lambda groups: len(set(groups)) >= 5))
 def test_no_group_crosses_folds(groups):
     table = pd.DataFrame({"group": groups, "target": np.arange(len(groups)) % 2})
-    assert table.assign(fold=assign_folds(table, 5)).groupby("group")["fold"].nunique().max() == 1
+    assert table.assign(fold=assign_folds(table, Training())).groupby("group")["fold"].nunique().max() == 1
 
 
 def test_folds_share_a_rare_class_evenly():
     table = pd.DataFrame({"group": range(100), "target": [1] * 10 + [0] * 90})
-    assert table.groupby(assign_folds(table, 5))["target"].sum().tolist() == [2] * 5
+    assert table.groupby(assign_folds(table, Training()))["target"].sum().tolist() == [2] * 5
 
 
-@pytest.mark.parametrize("settings", [{}, {"optimizer": "radam", "schedule": "plateau", "accumulate": 4}])
+@pytest.mark.parametrize("settings", [{"ema": 0.9}, {"optimizer": "radam", "schedule": "plateau", "accumulate": 4}])
 def test_a_killed_training_resumes_to_the_same_weights(settings, tmp_path, monkeypatch):
     task = override(toy.Toy(), {"epochs": 3, **settings})
     whole = toy.train(tmp_path / "whole", task, folds=[0])
@@ -66,6 +66,20 @@ def test_a_killed_training_resumes_to_the_same_weights(settings, tmp_path, monke
     assert next(calls) == 3 * 6 + 1
     expected, actual = (load_file(run.folder / run.members[0].weights) for run in (whole, resumed))
     torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+
+
+def test_a_single_fold_holds_out_its_share_of_whole_groups():
+    table = pd.DataFrame({"group": np.arange(200) // 2, "target": 0})
+    folds = table.assign(fold=assign_folds(table, Training(folds=1, held_out=0.3))).groupby("group")["fold"]
+    assert (folds.nunique().max(), (folds.first() == 0).sum()) == (1, 30)
+
+
+def test_the_moving_average_is_what_is_kept(toy_run, tmp_path):
+    averaged = toy.train(tmp_path, override(toy.Toy(), {"ema": 0.99}), folds=[0])
+    last, kept = (load_file(run.folder / run.members[0].weights) for run in (toy_run, averaged))
+    assert all(
+        not torch.equal(kept[name], last[name]) and torch.allclose(kept[name], last[name], 0.2, 0.1) for name in last
+    )
 
 
 def test_seeds_are_added_to_a_run_but_other_settings_or_data_are_refused(toy_run, tmp_path):

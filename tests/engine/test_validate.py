@@ -9,10 +9,13 @@ from hypothesis import strategies as st
 from sklearn import metrics
 
 import facetell
-from facetell.engine.calibrate import cross_fitted_shrink, fit_shrink
-from facetell.engine.findings import OPTIMISTIC, UNSHRUNK
-from facetell.engine.metrics import resampled, with_intervals
+from facetell.engine.classification.calibrate import cross_fitted_shrink, fit_shrink
+from facetell.engine.classification.findings import UNSHRUNK
+from facetell.engine.classification.metrics import METRICS, resampled
+from facetell.engine.findings import OPTIMISTIC
+from facetell.engine.intervals import with_intervals
 from facetell.engine.predictor import Predictor, usual_effort
+from facetell.engine.task import Item
 from tests import toy
 
 
@@ -33,7 +36,7 @@ def test_metrics_agree_with_scikit_learn(seed, classes):
     rng, targets = np.random.default_rng(seed), np.arange(60) % (classes + 1) % classes
     probabilities = rng.integers(1, 5, (60, classes)).astype(float)  # with ties
     probabilities /= probabilities.sum(axis=1, keepdims=True)
-    scores = with_intervals(resampled(probabilities, targets, np.zeros(60), np.arange(60) // 3))
+    scores = with_intervals(resampled(probabilities, targets, np.zeros(60), np.arange(60) // 3), METRICS)
     balanced = 1 / np.bincount(targets)[targets]
     assert scores["log_loss"] == pytest.approx(metrics.log_loss(targets, probabilities))
     assert scores["balanced_log_loss"] == pytest.approx(
@@ -93,7 +96,7 @@ def test_only_the_model_that_held_an_item_out_answers_it(own_run):
     for member in own_run.members:
         alone = Predictor([replace(own_run, members=(member,))], "onnx", 1)
         row = trial.table.index[trial.table["fold"] == member.fold][0]
-        expected = alone.score(toy.Path(trial.table["path"][row]), usual_effort([own_run])).score
+        expected = alone.score(Item(toy.Path(trial.table["path"][row])), usual_effort([own_run])).score
         assert trial.scores[0, 0, row] == pytest.approx(expected)
     assert toy.open_run(own_run.folder).task.shrink == 1
 
@@ -117,10 +120,10 @@ def test_a_trained_file_is_recognised_among_others_of_its_name(own_run, tmp_path
 
 def test_other_data_is_scored_with_an_ensemble_and_fits_nothing(own_run, toy_run, tmp_path):
     data = toy.write_items(tmp_path / "test", [5, 251, 60, 190, 127, 129])
-    alone = facetell.validate(own_run, data=data, ops=[SCRAMBLE], repeats=1).findings.logits["run"]
+    alone = facetell.validate(own_run, data=data, ops=[SCRAMBLE], repeats=1).findings.outputs["run"]
     fewer = replace(toy_run, members=toy_run.members[:1], hashes={}).with_shrink(0.5)
     validation = facetell.validate([own_run, fewer], data=data, ops=[SCRAMBLE], repeats=1)
-    logits = validation.findings.logits
+    logits = validation.findings.outputs
     assert list(logits) == ["run (1)", "run (2)", "ensemble"]
     assert logits["ensemble"] == pytest.approx((2 * alone + logits["run (2)"]) / 3)
     assert np.array_equal(logits["run (1)"], alone)

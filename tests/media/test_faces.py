@@ -11,9 +11,9 @@ from facetell import FaceDetector, FacetellError
 from facetell.media.faces import Faces
 from facetell.media.images import Still
 from facetell.media.people import find_people
+from facetell.media.portrait import portrait
 from facetell.media.tracks import link
 from facetell.media.weights import WEIGHTS, Weights
-from facetell.tasks.deepfake.demo import portrait
 
 NOSE = np.array([268, 239])
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from facetell import FacetellError, read_frames
 from facetell.media.augment import augment
 from facetell.media.ops import OPS, Damage, Op, mixed
-from facetell.tasks.deepfake.demo import portrait
+from facetell.media.portrait import portrait
 from tests.videos import encode, moving_pattern
 
 PICTURE_OPS = [op for op in OPS.values() if not op.rewrite]
@@ -42,7 +42,7 @@ def test_masks_follow_the_geometry(seed):
     mask[35:70, 30:65] = 1
     rgb, rng = np.dstack([mask * 120 + 60] * 3), np.random.default_rng(seed)
     damage = mixed(PICTURE_OPS, rng)
-    for pixels, moved in ((damage(rgb), damage(mask, mask=True)), augment(rgb, mask, 80, rng, heavy=True)):
+    for pixels, moved in ((damage(rgb), damage(mask, mask=True)), augment(rgb, mask, 80, rng, "heavy")):
         gray = pixels.mean(axis=2)
         bright = gray > (np.median(gray[moved > 0]) + np.median(gray[moved == 0])) / 2
         assert (bright & (moved > 0)).sum() / (bright | (moved > 0)).sum() > 0.75

@@ -2,7 +2,8 @@ import pytest
 import torch
 
 from facetell import FacetellError, tasks
-from facetell.models.classifier import Classifier, published_config
+from facetell.models.classifier import Classifier
+from facetell.models.encoder import published_config
 from facetell.models.retinaface import RetinaFaceNet
 from facetell.models.unet import UNet
 
@@ -34,9 +35,18 @@ def test_only_norms_and_the_head_are_left_to_train():
     assert trained == [name for name, _ in network.named_parameters() if "norm" in name or "head" in name]
 
 
-@pytest.mark.parametrize("recipe", tasks.RECIPES["deepfake"])
-def test_every_recipe_names_an_encoder_that_timm_knows(recipe):
-    assert len(published_config(tasks.recipe("deepfake", recipe).encoder).mean) == 3
+def test_every_recipe_names_an_encoder_that_timm_knows():
+    encoders = {recipe.encoder for recipes in tasks.RECIPES.values() for recipe in recipes.values()}
+    assert {len(published_config(encoder).mean) for encoder in encoders} == {3}
+
+
+@pytest.mark.parametrize(("recipe", "outputs"), [("nose", 2), ("small", 116), ("resnet18", 116), ("quick", 116)])
+def test_every_keypoint_network_gives_two_numbers_a_point(recipe, outputs):
+    task = tasks.recipe("keypoints", recipe, {"annotated": 58, "mean": "0.5,0.5,0.5", "std": "1,1,1"})
+    network = task.network(fresh=False).eval()
+    assert network(torch.zeros(2, *task.shape[::-1], 3, dtype=torch.uint8)).shape == (2, outputs)
+    if recipe == "small":
+        assert network.body[-3].weight.shape == (600, 2880)
 
 
 def test_a_misspelt_encoder_points_to_the_nearest():

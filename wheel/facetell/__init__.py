@@ -5,14 +5,26 @@ import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from facetell.api import bundle, demo, demo_data, explain, load, prepare, project_time, submit, train, validate
+    from facetell.api import (
+        bundle,
+        demo,
+        demo_data,
+        explain,
+        load,
+        morph,
+        prepare,
+        project_time,
+        submit,
+        train,
+        validate,
+    )
     from facetell.engine.kaggle import find_test_data
     from facetell.errors import FacetellError
     from facetell.media.faces import FaceDetector
     from facetell.media.ops import Op
     from facetell.media.video import read_frames
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "FaceDetector",
     "FacetellError",
@@ -23,6 +35,7 @@ __all__ = [
     "explain",
     "find_test_data",
     "load",
+    "morph",
     "prepare",
     "project_time",
     "read_frames",

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import math
-import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from importlib import import_module
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from facetell import tasks
-from facetell.engine.kaggle import KAGGLE_PYTHONS, Names
+from facetell import ranks, tasks
+from facetell.engine.kaggle import KAGGLE_PYTHONS, Names, find_in_mount
+from facetell.engine.launch import launch
 from facetell.engine.manifest import run_files
 from facetell.engine.predictor import Predictor, check_ensemble
 from facetell.engine.projection import Projection, project
@@ -23,9 +25,11 @@ from facetell.engine.submit import submit as submit_runs
 from facetell.engine.workers import DEFAULT_TIMEOUT
 from facetell.errors import FacetellError
 from facetell.files import StrPath
-from facetell.machine import core_count, process_start
+from facetell.machine import core_count, gpu_count, process_start
 from facetell.media.ops import OPS, Op, op_named
+from facetell.tasks.attribution.answer import balance
 from facetell.tasks.deepfake.task import Deepfake, Verdict
+from facetell.tasks.keypoints.outline import Outliner
 
 if TYPE_CHECKING:
     from facetell.engine.bundle import Bundle
@@ -61,10 +65,19 @@ def train(
     seeds: Sequence[int] | None = None,
     ops: Sequence[Op] = (),
     budget: float | str | None = None,
+    unlabelled: StrPath | None = None,
+    thresholds: Sequence[float] | None = None,
+    final_recipe: str | None = None,
+    outlines: Run | StrPath | None = None,
+    processes: int | None = None,
 ) -> Run:
     """Train a model for each fold (by default all) and seed. Called again, it resumes.
 
     `ops` join the built-in test ops. `budget` counts from this call and is shared by the models.
+    `processes` train each model together: by default one for each GPU.
+
+    For attribution, `unlabelled` pictures add a stage of pseudo-labelling for each of `thresholds` (by default 0.9 and
+    0.8), the last of them with `final_recipe`. For deepfakes, `outlines` is a keypoint run that guides self-blending.
     """
     deadline = _deadline(budget, time.monotonic())
     chosen = tasks.recipe(task, recipe, settings)
@@ -74,23 +87,35 @@ def train(
     if not all(0 <= seed < 2**31 for seed in seeds or ()):
         raise FacetellError("seeds run from 0 to 2147483647")
 
-    if int(os.environ.get("WORLD_SIZE", 1)) > 1:
-        raise FacetellError("training runs in one process. To use several GPUs, start a --fold on each")
+    if unlabelled is None and (thresholds or final_recipe):
+        raise FacetellError("thresholds and a final recipe are for pseudo-labelling, which needs unlabelled pictures")
+    if unlabelled is not None and task != "attribution":
+        raise FacetellError(f"pseudo-labelling is for attribution, not for {task}")
+
+    if outlines is not None and not (isinstance(chosen, Deepfake) and chosen.self_blend):
+        raise FacetellError("outlines are for deepfake training with self-blending, such as --set self_blend=0.25")
+    outliner = None if outlines is None else Outliner(_open(outlines)[0])
 
     from facetell.engine.train import train_run
 
     folder = Path(out)
     chosen, table = chosen.gather(Path(data), folder / "cache")
-    return train_run(
-        chosen,
-        table,
-        folder,
-        recipe=recipe,
-        folds=folds or every_fold,
-        seeds=seeds or [0],
-        own_ops=ops,
-        deadline=deadline,
-    )
+    if outliner:
+        table = table.assign(outliner=[outliner] * len(table), version=table["version"] + outliner.run.identity)
+    train_one = partial(train_run, table=table, folds=folds or every_fold, seeds=seeds or [0], own_ops=ops)
+    work: Callable[[], Run] = partial(train_one, chosen, folder=folder, recipe=recipe, deadline=deadline)
+    if unlabelled is not None:
+        from facetell.tasks.attribution.stages import THRESHOLDS, train_in_stages
+
+        thresholds = thresholds or THRESHOLDS
+        stages = [(recipe, chosen)] * (len(thresholds) + 1)
+        if final_recipe:
+            same_folds = {"folds": chosen.training.folds, "held_out": chosen.training.held_out}
+            final = tasks.recipe(task, final_recipe, {**(settings or {}), **same_folds})
+            stages[-1] = final_recipe, final.gather(Path(data), folder / "cache")[0]
+        work = partial(train_in_stages, train_one, stages, thresholds, Path(unlabelled), folder, deadline)
+    processes = processes or min(gpu_count(), chosen.training.batch_size // 2)
+    return launch(work, processes) if processes > 1 and ranks.count() == 1 else work()
 
 
 def validate(
@@ -143,6 +168,19 @@ def explain(file: StrPath, run: Run | StrPath, out: StrPath, *, runtime: str = "
     return explain(opened[0], opened[0].task, Path(file), Path(out), choose_runtime(runtime))
 
 
+def morph(photos: Sequence[StrPath], runs: Runs, out: StrPath, *, size: int = 512, seconds: float = 1.5) -> Path:
+    """Write an MP4 or GIF of `size` pixels, in which each photo's face turns into the next over `seconds`."""
+    from facetell.tasks.keypoints.morph import morph
+
+    opened = _open(runs)
+    if opened[0].task.name != "keypoints":
+        raise FacetellError(
+            f"{opened[0].folder}: a morph needs a keypoint run, and this one is for {opened[0].task.name}"
+        )
+    morph(load(opened), _paths(photos), Path(out), size, seconds)
+    return Path(out)
+
+
 def load(runs: Runs, *, runtime: str = "auto") -> Predictor:
     """Load a run, several runs or a bundle as one model, whose `predict` answers a file in this process."""
     opened = _open(runs)
@@ -159,24 +197,33 @@ def submit(
     budget: float | str | None = None,
     started: float | None = None,
     frames: int | None = None,
+    span: float = 1.0,
     timeout: float | str = DEFAULT_TIMEOUT,
     workers: int | None = None,
     runtime: str = "auto",
+    balanced: bool = False,
 ) -> Summary:
     """Answer files and folders of files, keeping `out` a complete submission throughout. Called again, it resumes.
 
     `budget` counts from the start of this process, or from `started`, a `time.monotonic()`. `timeout` is per file.
+    A `span` under 1 takes frames from that first share of each keyframe interval alone, which is faster.
+    `balanced` is for attribution, where the test set is known to have equally many pictures of each class.
     """
+    opened = _open(runs)
+    if balanced and opened[0].task.name != "attribution":
+        raise FacetellError(f"a balanced assignment is for attribution, not for {opened[0].task.name}")
     return submit_runs(
-        _open(runs),
+        opened,
         _paths(inputs),
         out=None if out is None else Path(out),
         sample=None if sample is None else Path(sample),
         deadline=_deadline(budget, process_start() if started is None else started),
         frames=frames,
+        span=span,
         timeout=seconds(timeout),
         workers=workers,
         runtime=runtime,
+        revision=balance if balanced else None,
     )
 
 
@@ -209,15 +256,14 @@ def demo(task: str = "deepfake", *, out: StrPath) -> Summary:
     folder = Path(out)
     data = demo_data(task, out=folder / "data")
     run = train(task, data, folder / "run", recipe="demo", folds=[0])
-    return submit(data / "test_videos", run, folder / "submission.csv", sample=data / "sample_submission.csv")
+    inputs, sample = find_in_mount(data) or (data, None)
+    return submit(inputs, run, folder / "submission.csv", sample=sample)
 
 
 def demo_data(task: str = "deepfake", *, out: StrPath) -> Path:
     """Make the demo's data alone. A model trained on it says so whenever it is used."""
-    from facetell.tasks.deepfake.demo import make_data
-
     tasks.recipe(task, "demo")  # refuses a task that has none
-    make_data(Path(out))
+    import_module(f"facetell.tasks.{task}.demo").make_data(Path(out))
     return Path(out)
 
 

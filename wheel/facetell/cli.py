@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
@@ -9,28 +10,30 @@ import typer
 from typer import Argument, Option
 
 import facetell
+from facetell import ranks
 from facetell.engine.kaggle import KAGGLE_PYTHONS
 from facetell.errors import FacetellError
 
 app = typer.Typer(
-    help="Face forensics: train detectors of deepfakes, and answer videos within a time budget.",
+    help="Face forensics: deepfake detection, source attribution and facial keypoints.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
 
-Recipe = Annotated[str, Option(help="A named set of settings: quick, dfdc-b4, dfdc-b5 or dino-norms.")]
+Recipe = Annotated[str, Option(help="A named set of settings. An unknown name lists the task's recipes.")]
 Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting. Repeatable.")]
 Runs = Annotated[list[Path], Option("--run", help="A run's folder, or a bundle. Repeat it for an ensemble.")]
 WorkerCount = Annotated[int | None, Option(help="Worker processes. By default one a core.")]
 Runtime = Annotated[str, Option(help="auto, onnx, torch or cuda.")]
+TaskName = Annotated[str, Argument(help="deepfake, attribution or keypoints.")]
 Data = Annotated[Path, Argument(help="DFDC's layout, a folder with real/ and fake/, or a CSV.")]
 
 
 @app.command()
 def demo(
-    task: Annotated[str, Argument()] = "deepfake",
+    task: TaskName = "deepfake",
     out: Annotated[Path, Option(help="Gets data/, run/ and submission.csv.")] = Path("demo"),
 ) -> None:
     """Make a small data set, train on it and write a submission. Downloads nothing."""
@@ -51,18 +54,37 @@ def prepare(
 
 @app.command()
 def train(
-    task: Annotated[str, Argument(help="deepfake")],
-    data: Annotated[Path, Argument(help="A face cache, or anything that `prepare` takes.")],
+    task: TaskName,
+    data: Annotated[Path, Argument(help="A folder or a table of labelled data, or a face cache.")],
     out: Annotated[Path, Option(help="The run's folder.")],
     recipe: Recipe = "quick",
     settings: Settings = None,
     fold: Annotated[list[int] | None, Option(help="Train this fold's model. Repeatable; by default all.")] = None,
     seed: Annotated[list[int] | None, Option(help="Train a model with this seed. Repeatable; by default 0.")] = None,
     budget: Annotated[str | None, Option(help="End within this time, such as 30m. The schedule adapts.")] = None,
+    unlabelled: Annotated[Path | None, Option(help="Attribution: pseudo-label these pictures, in stages.")] = None,
+    threshold: Annotated[list[float] | None, Option(help="One for each added stage. By default 0.9 and 0.8.")] = None,
+    final_recipe: Annotated[str | None, Option(help="Another recipe for the last stage.")] = None,
+    outlines: Annotated[
+        Path | None, Option(help="Deepfake: a keypoint run to outline faces for self-blending.")
+    ] = None,
+    processes: Annotated[int | None, Option(min=1, help="Train in this many. By default one a GPU.")] = None,
 ) -> None:
     """Train a model for each fold. Run it again to resume."""
     run = facetell.train(
-        task, data, out, recipe=recipe, settings=_pairs(settings), folds=fold, seeds=seed, budget=budget
+        task,
+        data,
+        out,
+        recipe=recipe,
+        settings=_pairs(settings),
+        folds=fold,
+        seeds=seed,
+        budget=budget,
+        unlabelled=unlabelled,
+        thresholds=threshold,
+        final_recipe=final_recipe,
+        outlines=outlines,
+        processes=processes,
     )
     typer.echo(f"{out} holds {len(run.members)} model(s)")
 
@@ -111,15 +133,17 @@ def explain(
 
 @app.command()
 def predict(
-    inputs: Annotated[list[Path], Argument(help="Files, or folders of them.")],
+    inputs: Annotated[list[Path], Argument(help="Files, folders of them, or a CSV or XML file that lists them.")],
     runs: Runs,
     out: Annotated[Path | None, Option(help="The submission to write. Without it, a table is printed.")] = None,
     sample: Annotated[Path | None, Option(help="A sample submission, for the rows and column names.")] = None,
     budget: Annotated[str | None, Option(help="End within this time, such as 9h. The effort adapts.")] = None,
     frames: Annotated[int | None, Option(help="Frames a video. By default the run's setting.")] = None,
+    span: Annotated[float, Option(help="Faster: read only this share of each keyframe interval.")] = 1.0,
     timeout: Annotated[str, Option(help="Give up on one file after this time.")] = "5m",
     workers: WorkerCount = None,
     runtime: Runtime = "auto",
+    balanced: Annotated[bool, Option(help="Attribution: give every class equally many pictures.")] = False,
 ) -> None:
     """Answer videos or photos. Run it again to resume."""
     summary = facetell.submit(
@@ -129,13 +153,27 @@ def predict(
         sample=sample,
         budget=budget,
         frames=frames,
+        span=span,
         timeout=timeout,
         workers=workers,
         runtime=runtime,
+        balanced=balanced,
     )
     if out is None:
-        typer.echo(summary.table().convert_dtypes().astype(object).fillna("").to_string(index=False))
+        typer.echo(summary.text())
     typer.echo(summary, err=out is None)
+
+
+@app.command()
+def morph(
+    photos: Annotated[list[Path], Argument(help="Two or more. The largest face of each is taken.")],
+    runs: Runs,
+    out: Annotated[Path, Option(help="An .mp4 or a .gif.")] = Path("morph.mp4"),
+    size: Annotated[int, Option(help="The video's side, in pixels.")] = 512,
+    seconds: Annotated[float, Option(help="From one face to the next.")] = 1.5,
+) -> None:
+    """Turn faces into each other, by a keypoint run's points."""
+    typer.echo(f"Wrote {facetell.morph(photos, runs, out, size=size, seconds=seconds)}")
 
 
 @app.command()
@@ -172,8 +210,9 @@ def _pairs(settings: list[str] | None) -> dict[str, str]:
 
 def main() -> None:
     logging.basicConfig(format="%(message)s")
-    logging.getLogger("facetell").setLevel(logging.INFO)
+    logging.getLogger("facetell").setLevel(logging.INFO if ranks.is_leader() else logging.ERROR)
     try:
-        app(prog_name="facetell")
+        with redirect_stdout(sys.stdout if ranks.is_leader() else None):
+            app(prog_name="facetell")
     except (FacetellError, OSError) as error:
         sys.exit(f"error: {error}")

@@ -9,12 +9,14 @@ from functools import cache
 import psutil
 from loky import cpu_count
 
+from facetell import ranks
+
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 
 
 def core_count() -> int:
-    """Cores that this process may use, within its container's quota."""
-    return int(cpu_count())
+    """Cores that this process may use, within its container's quota and beside the machine's other ranks."""
+    return max(1, int(cpu_count()) // ranks.on_this_machine()[1])
 
 
 @cache

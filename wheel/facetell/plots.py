@@ -1,16 +1,21 @@
 """Figures for notebooks. Each function returns a matplotlib `Figure`."""
 
 from collections.abc import Mapping
+from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
 
 from facetell import tasks
 from facetell.engine.curves import plot_curves as curves
+from facetell.engine.run import Run
+from facetell.errors import FacetellError
 from facetell.files import StrPath
 from facetell.tasks.deepfake.gallery import plot_faces, plot_margins
+from facetell.tasks.keypoints.gallery import plot_filters
 
-__all__ = ["curves", "faces", "margins"]
+__all__ = ["curves", "faces", "filters", "margins", "samples"]
 
 
 def faces(cache: StrPath, *, recipe: str = "quick", settings: Mapping[str, Any] | None = None) -> Figure:
@@ -21,3 +26,18 @@ def faces(cache: StrPath, *, recipe: str = "quick", settings: Mapping[str, Any] 
 def margins(cache: StrPath, *, recipe: str = "quick", settings: Mapping[str, Any] | None = None) -> Figure:
     """A face cache's faces at several margins."""
     return plot_margins(tasks.deepfake_recipe(recipe, settings), cache)
+
+
+def samples(
+    task: str, data: StrPath, run: StrPath, *, recipe: str = "quick", settings: Mapping[str, Any] | None = None
+) -> Figure:
+    """What attribution or keypoint training is about to see. The data is checked once, for it and for this."""
+    if task == "deepfake":
+        raise FacetellError("plots.faces shows the samples of a face cache")
+    settled = tasks.recipe(task, recipe, settings).gather(Path(data), Path(run) / "cache")
+    return import_module(f"facetell.tasks.{task}.gallery").plot_samples(*settled)
+
+
+def filters(run: StrPath) -> Figure:
+    """The filters of a run's first layer."""
+    return plot_filters(Run.open(Path(run), tasks.task_type))

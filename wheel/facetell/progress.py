@@ -6,8 +6,10 @@ from typing import Any
 
 from tqdm import tqdm
 
+from facetell import ranks
+
 
 def progress(label: str, total: float, items: Iterable[Any] | None = None, **options: Any) -> tqdm:
     """A bar that stays away from short jobs, and that redraws seldom where each drawing is kept."""
     interval = 0.2 if sys.stderr.isatty() else 10
-    return tqdm(items, label, total, mininterval=interval, delay=2, **options)
+    return tqdm(items, label, total, mininterval=interval, delay=2, disable=not ranks.is_leader(), **options)

@@ -12,7 +12,8 @@ import facetell
 from facetell import tasks
 from facetell.media.encode import write_video
 from facetell.media.images import cut, square_around
-from facetell.tasks.deepfake.demo import clip, portrait
+from facetell.media.portrait import portrait
+from facetell.tasks.deepfake.demo import clip
 from facetell.tasks.deepfake.entry import Entry
 
 SETTINGS = {"detector": "mtcnn", "cache_frames": 6}

@@ -4,6 +4,7 @@ import pytest
 
 from facetell import FacetellError
 from facetell.engine.folds import assign_folds
+from facetell.engine.training import Training
 from facetell.tasks.deepfake.groups import fold_groups
 from facetell.tasks.deepfake.sources import list_items
 
@@ -32,7 +33,7 @@ def dfdc(root, parts):
 def test_folds_keep_families_whole_and_go_by_part_where_there_are_enough(parts, groups, tmp_path):
     table = dfdc(tmp_path, parts)
     table["group"] = fold_groups(table, 5)
-    table["fold"] = assign_folds(table, 5)
+    table["fold"] = assign_folds(table, Training())
     assert table["group"].nunique() == groups
     assert table.groupby(table["original"].where(table["target"] == 1, table["id"]))["fold"].nunique().max() == 1
     if parts == 8:

@@ -16,7 +16,7 @@ from facetell.engine.wheels import download_wheels, pack_own_wheel
 from facetell.errors import FacetellError
 from facetell.files import copy, write_json
 
-_PACKAGES = ("cloudpickle", "loky", "onnxruntime")  # what the engine needs beyond Kaggle's image
+_PACKAGES = ("av", "cloudpickle", "loky", "onnxruntime")  # what the engine needs beyond Kaggle's image
 _KERNEL = Path(__file__).parent / "kernel"
 _DATASET_FILE = "dataset-metadata.json"
 _KERNEL_FILE = "kernel-metadata.json"

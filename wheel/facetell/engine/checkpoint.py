@@ -21,29 +21,32 @@ class State:
     history: list[dict[str, float]] = field(default_factory=list)  # a row per epoch
 
 
-def save_checkpoint(path: Path, model: nn.Module, optimizer: torch.optim.Optimizer, state: State) -> None:
-    tensors = {f"model/{name}": tensor for name, tensor in model.state_dict().items()}
-    for name, parameter in model.named_parameters():
+def save_checkpoint(path: Path, models: dict[str, nn.Module], optimizer: torch.optim.Optimizer, state: State) -> None:
+    """`models` has "model", which the optimiser trains, and any copies of it."""
+    tensors = {f"{key}/{name}": tensor for key in models for name, tensor in models[key].state_dict().items()}
+    for name, parameter in models["model"].named_parameters():
         tensors |= {f"{key}/{name}": tensor for key, tensor in optimizer.state.get(parameter, {}).items()}
     save_tensors(path, tensors, {"state": json.dumps(asdict(state))})
 
 
-def load_checkpoint(path: Path, model: nn.Module, optimizer: torch.optim.Optimizer) -> State:
-    parameters, weights = dict(model.named_parameters()), {}
+def load_checkpoint(path: Path, models: dict[str, nn.Module], optimizer: torch.optim.Optimizer) -> State:
+    parameters = dict(models["model"].named_parameters())
+    weights: dict[str, dict[str, torch.Tensor]] = {key: {} for key in models}
     try:
         with safe_open(path, "pt") as file:
             for stored in file.keys():  # noqa: SIM118 (not a dict)
                 key, name = stored.split("/", 1)
                 tensor = file.get_tensor(stored)
-                if key == "model":
-                    weights[name] = tensor
+                if key in models:
+                    weights[key][name] = tensor
                     continue
                 parameter = parameters[name]
                 # Fused optimisers take it for granted that moments lie in memory as their parameter does.
                 placed = torch.empty_like(parameter).copy_(tensor) if tensor.ndim else tensor.clone()
                 on_device = key != "step" or optimizer.defaults.get("fused")
                 optimizer.state[parameter][key] = placed.to(parameter.device) if on_device else placed
-            model.load_state_dict(weights)
+            for key, model in models.items():
+                model.load_state_dict(weights[key])
             return State(**json.loads(file.metadata()["state"]))
     except SafetensorError as error:
         raise FacetellError(f"{path}: damaged ({error}). Delete it to train that model from the start") from None

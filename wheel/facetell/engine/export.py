@@ -27,7 +27,7 @@ def save_tensors(path: Path, tensors: dict[str, Tensor], metadata: dict[str, str
 def export(run: Run, name: str, network: nn.Module, trainee: nn.Module, fold: int, seed: int, groups: list[str]) -> Run:
     """Add a model to the run, once its graph has been shown to give torch's numbers."""
     trainee.to("cpu", memory_format=torch.contiguous_format).eval()  # type: ignore[call-overload]
-    picture = torch.from_numpy(reference_picture(run.task.size))
+    picture = torch.from_numpy(reference_picture(*run.task.shape))
     with torch.no_grad():
         reference = network(picture)[0].tolist()
     in_network = {id(tensor) for tensor in network.state_dict(keep_vars=True).values()}

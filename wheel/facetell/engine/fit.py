@@ -4,15 +4,22 @@ import logging
 import math
 import time
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
+from statistics import fmean
+from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
-from accelerate import Accelerator
+from accelerate import Accelerator, DistributedDataParallelKwargs
 from timm.optim import param_groups_weight_decay
+from timm.utils import ModelEmaV3
 from torch import Tensor, nn
 
+from facetell import ranks
 from facetell.engine.batches import batch_count, in_order, loader, shuffled
 from facetell.engine.checkpoint import State, load_checkpoint, save_checkpoint
 from facetell.engine.schedule import advance, learning_rate
@@ -26,10 +33,10 @@ from facetell.progress import progress
 log = logging.getLogger(__name__)
 
 CHECKPOINT_EVERY = 60.0  # seconds
-_CURVE_SAMPLES = 1000  # held-out samples scored each epoch: enough for a curve, and cheap beside training
+_CURVE_SAMPLES = (64, 1000)  # held-out samples scored each epoch: enough for a curve, and cheap beside training
 _MAX_GRADIENT_NORM = 5.0
 _MAX_LOADERS = 8
-_LOGGED = ("epoch", "loss", "held_out_loss", "held_out_accuracy")
+_LOGGED = ("epoch", "loss", "held_out_loss", "held_out_accuracy", "held_out_distance")
 _BAR = "{l_bar}{bar}| {elapsed}<{remaining}{postfix}"
 
 
@@ -48,27 +55,32 @@ def fit(
     """Train in place, from the checkpoint if there is one, and end by `deadline` on the monotonic clock."""
     keep_freed_memory()
     settings = task.training
-    accelerator = Accelerator(mixed_precision=_precision())
+    accelerator = _accelerator()
     on_gpu = accelerator.device.type == "cuda"
     torch.backends.cudnn.benchmark = on_gpu
     trainee.to(accelerator.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     plain_optimizer = _optimizer(trainee, settings)
-    state = load_checkpoint(checkpoint, trainee, plain_optimizer) if checkpoint.exists() else State()
+    # Warmed up, or a short run's average would be mostly its starting weights.
+    average = ModelEmaV3(trainee, settings.ema, use_warmup=True) if settings.ema else None
+    stored = {"model": trainee} | ({"average": average.module} if average else {})
+    kept = stored.get("average", trainee)
+    state = load_checkpoint(checkpoint, stored, plain_optimizer) if checkpoint.exists() else State()
     model, optimizer = accelerator.prepare(trainee, plain_optimizer)
 
     # On a CPU the network needs every core, and loading is a small part of the work.
     loaders = min(core_count(), _MAX_LOADERS) if on_gpu else 0
     samples = task.samples(train_rows, augment=True, own_ops=own_ops)
-    held_out = task.samples(held_out_rows.sample(frac=1, random_state=0).head(_CURVE_SAMPLES), augment=False)
+    for_curve = int(np.clip(len(samples) // 10, *_CURVE_SAMPLES))
+    held_out = task.samples(held_out_rows.sample(frac=1, random_state=0).head(for_curve), augment=False)
     held_out_batches = loader(held_out, in_order(len(held_out), settings.batch_size), 0, loaders // 2, on_gpu)
     per_epoch = batch_count(len(samples), settings.batch_size)
     epochs = settings.epochs_for(len(samples))
     total = per_epoch * epochs
-    keys = shuffled(len(samples), settings.batch_size, seed, epochs, skip=state.batch)
+    keys = (list(ranks.own(batch)) for batch in shuffled(len(samples), settings.batch_size, seed, epochs, state.batch))
     batches = iter(loader(samples, keys, seed, loaders, on_gpu))
 
-    def measure(batch: dict[str, Tensor]) -> dict[str, Tensor]:
-        return task.loss(model, {key: value.to(accelerator.device, non_blocking=True) for key, value in batch.items()})
+    def measure(module: nn.Module, batch: dict[str, Tensor]) -> dict[str, Tensor]:
+        return task.loss(module, {key: value.to(accelerator.device, non_blocking=True) for key, value in batch.items()})
 
     saved = tick = time.monotonic()
     pace = math.inf  # seconds a batch, at its best
@@ -78,18 +90,20 @@ def fit(
             rate = learning_rate(settings, state.progress, losses)
             for group in optimizer.param_groups:
                 group["lr"] = rate
-            torch.manual_seed(seed * 1_000_003 + state.batch)  # so that dropout repeats after a resume
+            torch.manual_seed(
+                seed * 1_000_003 + state.batch + (ranks.rank() << 52)
+            )  # so that dropout repeats after a resume
             model.train()
             count = min(settings.accumulate, per_epoch - state.batch % per_epoch)
             for batch in islice(batches, count):
-                measures = measure(batch)
+                measures = measure(model, batch)
                 accelerator.backward(measures["loss"] / count)
                 _add(state.sums, measures, 1)
-            if not math.isfinite(state.sums["loss"]):
-                raise FacetellError("training diverged: the loss is not a number. Try a lower learning_rate")
             accelerator.clip_grad_norm_(model.parameters(), _MAX_GRADIENT_NORM)
             optimizer.step()
             optimizer.zero_grad()
+            if average:
+                average.update(trainee, step=state.batch // settings.accumulate)
 
             step_seconds, tick = time.monotonic() - tick, time.monotonic()
             pace = min(pace, step_seconds / count)
@@ -98,22 +112,42 @@ def fit(
             state.seconds += step_seconds
             steps_left = math.ceil((total - state.batch) / settings.accumulate)
             state.progress = advance(state.progress, steps_left, step_seconds, deadline - tick - last_scoring)
+            state = _agreed(state)
+            if not math.isfinite(state.sums["loss"]):
+                raise FacetellError("training diverged: the loss is not a number. Try a lower learning_rate")
             bar.set_postfix(loss=f"{state.sums['loss'] / state.sums['weight']:.3f}", refresh=False)
             bar.update(100 * state.progress - bar.n)
 
             if state.batch % per_epoch == 0 or state.progress == 1:
-                model.eval()
                 row = {"epoch": state.batch / per_epoch, "seconds": state.seconds, "learning_rate": rate}
-                row |= _means(state.sums) | _evaluate(measure, held_out_batches)
-                state.sums, state.history = {}, [*state.history, row]
-                bar.clear()
-                log.info("  ".join(f"{name} {row[name]:.3g}" for name in _LOGGED if name in row))
-                on_epoch(state.history)
-            if time.monotonic() - saved >= CHECKPOINT_EVERY or state.progress == 1:
-                save_checkpoint(checkpoint, trainee, plain_optimizer, state)
+                if ranks.is_leader():
+                    row |= _means(state.sums) | _evaluate(partial(measure, kept.eval()), held_out_batches)
+                    bar.clear()
+                    log.info("  ".join(f"{name} {row[name]:.3g}" for name in _LOGGED if name in row))
+                    on_epoch([*state.history, row])
+                state.sums, state.history = {}, [*state.history, ranks.gathered(row)[0]]
+            if ranks.is_leader() and (time.monotonic() - saved >= CHECKPOINT_EVERY or state.progress == 1):
+                save_checkpoint(checkpoint, stored, plain_optimizer, state)
                 saved = time.monotonic()
             tick = time.monotonic()
     accelerator.unwrap_model(model, keep_fp32_wrapper=False)
+    trainee.load_state_dict(kept.state_dict())
+
+
+def _accelerator() -> Accelerator:
+    ranks.gathered()  # which joins the ranks
+    on_cpus = ranks.count() > 1 and not torch.cuda.is_available()
+    if on_cpus:
+        torch.set_num_threads(core_count())  # torchrun leaves each rank one thread
+    # A part of a network may sit out a batch, as a mask decoder does where no sample has a mask.
+    handlers: list[Any] = [DistributedDataParallelKwargs(find_unused_parameters=True)]
+    return Accelerator(mixed_precision=_precision(), cpu=on_cpus, kwargs_handlers=handlers)
+
+
+def _agreed(state: State) -> State:
+    """Every rank goes by the leader's clock and by the mean loss, so that all take the same steps."""
+    states = ranks.gathered(state)
+    return replace(states[0], sums={name: fmean(other.sums[name] for other in states) for name in state.sums})
 
 
 def _precision() -> str:

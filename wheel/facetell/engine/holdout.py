@@ -22,7 +22,7 @@ def out_of_fold(runs: Sequence[Run]) -> pd.DataFrame:
         raise FacetellError("the runs have no trained fold in common, so no item is held out of them all")
     table = table[table["fold"].isin(shared)].reset_index(drop=True)
     for run in runs:
-        if run.task.training.folds == 1:
+        if not run.task.training.holds_out:
             raise FacetellError(f"{run.folder} trained on all its data. Score it on other data with --data")
         trained = _folds(run)
         for member in run.members:
@@ -63,7 +63,10 @@ def _folds(run: Run) -> pd.DataFrame:
     if not file.exists():
         raise FacetellError(f"{file}: missing. Validate the run that was trained, not its bundle")
     return pd.read_csv(
-        file, dtype={"id": str, "path": str, "group": str}, keep_default_na=False, encoding_errors="surrogateescape"
+        file,
+        dtype=dict.fromkeys(("id", "path", "group", "box", "near"), str),
+        keep_default_na=False,
+        encoding_errors="surrogateescape",
     )
 
 

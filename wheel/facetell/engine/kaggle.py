@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from facetell.engine.layout import lists_a_test_set
 from facetell.errors import FacetellError
 from facetell.files import StrPath
 
@@ -56,13 +57,16 @@ def _configured_owner() -> str:
 
 
 def find_test_data(root: StrPath = "/kaggle/input") -> tuple[Path, Path | None]:
-    """The folder of test files under either of Kaggle's mount layouts, and the sample submission if there is one."""
+    """The test data under either of Kaggle's mount layouts, and the sample submission if there is one.
+
+    The test data is a file that lists it, where there is one, and otherwise its folder.
+    """
     root = Path(root)
     competitions = _folders(root / "competitions")
     others = [mount for owner in _folders(root / "datasets") for mount in _folders(owner)]
     others += [mount for mount in _folders(root) if mount.name not in ("competitions", "datasets")]
     for mounts in (competitions, others):
-        found = [pair for mount in mounts if (pair := _test_data(mount))]
+        found = [pair for mount in mounts if (pair := find_in_mount(mount))]
         found = [pair for pair in found if pair[1]] or found
         if len(found) > 1:
             places = " and ".join(str(folder) for folder, _ in found)
@@ -72,18 +76,23 @@ def find_test_data(root: StrPath = "/kaggle/input") -> tuple[Path, Path | None]:
     raise FacetellError(f"{root}: found no sample submission and no test folder. Attach the competition's data")
 
 
-def _test_data(mount: Path) -> tuple[Path, Path | None] | None:
+def find_in_mount(mount: Path) -> tuple[Path, Path | None] | None:
     # Downloads are often wrapped in a folder or two. Going no deeper keeps clear of 100,000 training files.
-    level, sample = [mount], None
+    level, sample, listing = [mount], None, None
     for _ in range(3):
         entries = [entry for folder in level for entry in sorted(folder.iterdir()) if not entry.name.startswith(".")]
         sample = sample or next(
             (entry for entry in entries if re.fullmatch(r"(?i)sample.?submission\.csv", entry.name)), None
         )
+        if listings := [entry for entry in entries if lists_a_test_set(entry)]:
+            if len(listings) > 1:
+                names = " and ".join(map(str, listings))
+                raise FacetellError(f"both {names} look like test data. Name one in the notebook's INPUTS")
+            listing = listing or listings[0]
         level = [entry for entry in entries if not entry.name.lower().startswith("train") and entry.is_dir()]
         if tests := [folder for folder in level if folder.name.lower().startswith("test")]:
-            return (tests[0] if len(tests) == 1 else tests[0].parent), sample
-    return (mount, sample) if sample else None
+            return listing or (tests[0] if len(tests) == 1 else tests[0].parent), sample
+    return (listing or mount, sample) if listing or sample else None
 
 
 def _folders(parent: Path) -> list[Path]:

@@ -2,26 +2,31 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from facetell import ranks
 from facetell.engine import journal
 from facetell.engine.sheet import Sheet
-from facetell.engine.task import Effort, Task
+from facetell.engine.task import Effort, Item, Task
 from facetell.engine.workers import LOST
 from facetell.files import as_text, fingerprint, stamp, write_csv
 
 _WRITE_EVERY = 1.0  # seconds at least
 _WRITING_SHARE = 0.02  # of the time at most, however many rows there are
 
+Revision = Callable[[list[Any]], list[Any]]
+
 
 @dataclass(frozen=True)
 class Result:
     status: str
     reason: str = ""
-    cells: list[Any] | None = None
+    score: list[float] | None = None
     effort: Effort | None = None
     counts: Mapping[str, int] = field(default_factory=dict)
     seconds: float = 0.0
@@ -34,36 +39,50 @@ class Ledger:
     """`identity` stands for the models and settings. Journalled results count only under the same one."""
 
     def __init__(self, task: Task, sheet: Sheet, out: Path | None, identity: str) -> None:
+        self.task = task
         self.sheet = sheet
         self.out = out
-        self.results: dict[Path, Result] = {}
+        self.results: dict[Item, Result] = {}
         self.unanswered = Result("pending", "not reached")
-        self._fallback = task.fallback
-        self._keys = {path: fingerprint(identity, path, stamp(path)) for _, path in sheet.rows if path}
+        self._answers = {item: task.answer(task.fallback(item)) for _, item in sheet.rows}
+        self._keys = {item: fingerprint(identity, item, stamp(item.path)) for _, item in sheet.rows if item}
         self._journal = out and out.with_name(f".{out.name}.journal")
         self._write_due = 0.0
 
     @property
-    def files(self) -> list[Path]:
-        return list(self._keys)
+    def items(self) -> list[Item]:
+        """Those that this rank is to answer."""
+        return list(ranks.own(list(self._keys)))
 
     def resume(self, only: Effort | None) -> None:
         """Take up the results of an earlier attempt: all that still hold, or `only` those of one effort."""
         if self._journal is None:
             return
-        paths = {key: path for path, key in self._keys.items()}
-        for key, stored in journal.resume(self._journal, paths).items():
+        items = {key: item for item, key in self._keys.items()}
+        for key, stored in journal.resume(self._journal, items).items():
             effort = Effort(**stored.pop("effort"))
             if only in (None, effort):
-                self.results[paths[key]] = Result(effort=effort, **stored)
+                self._keep(items[key], Result(effort=effort, **stored))
 
-    def record(self, path: Path, result: Result) -> None:
-        earlier = self.results.get(path)
+    def record(self, item: Item, result: Result) -> None:
+        earlier = self.results.get(item)
         if earlier and earlier.status == "ok" and result.status != "ok":
             return  # a cheap answer beats a failed attempt at a better one
-        self.results[path] = result
+        self._keep(item, result)
         if self._journal and result.status not in LOST:  # those deserve another try in a rerun
-            journal.record(self._journal, self._keys[path], asdict(result))
+            journal.record(self._journal, self._keys[item], asdict(result))
+
+    def merge(self) -> None:
+        """Together: take in the other ranks' results."""
+        if ranks.count() > 1:
+            for item, result in ranks.merged(
+                {item: self.results[item] for item in self.items if item in self.results}
+            ).items():
+                self._keep(item, result)
+
+    def revise(self, revision: Revision) -> None:
+        """Change all the answers in the light of each other."""
+        self._answers = dict(zip(self._answers, revision(list(self._answers.values())), strict=True))
 
     def write_if_due(self) -> None:
         if time.monotonic() >= self._write_due:
@@ -71,18 +90,20 @@ class Ledger:
 
     def write(self) -> None:
         started = time.monotonic()
-        if self.out:
-            place = self.sheet.id_column
-            rows = ([*cells[:place], name, *cells[place:]] for name, cells, _ in self.rows())
-            write_csv(self.out, self.sheet.columns, rows)
+        if self.out and ranks.is_leader():
+            write_csv(self.out, self.sheet.columns, self.sheet.filled(answer.cells for _, answer, _ in self.rows()))
             header, report = self.report()
-            write_csv(report_path(self.out), header, ([as_text(name), *rest] for name, *rest in report))
+            write_csv(beside(self.out, "report"), header, ([as_text(name), *rest] for name, *rest in report))
         self._write_due = started + max(_WRITE_EVERY, (time.monotonic() - started) / _WRITING_SHARE)
 
-    def rows(self) -> Iterator[tuple[str, list[Any], Result]]:
-        for name, path in self.sheet.rows:
-            result = self.results.get(path, self.unanswered) if path else _MISSING
-            yield name, result.cells or list(self._fallback), result
+    def write_details(self) -> None:
+        rows = [{"id": as_text(name), **row} for name, answer, _ in self.rows() for row in answer.details]
+        if self.out and rows and ranks.is_leader():
+            write_csv(beside(self.out, self.task.details), list(rows[0]), (row.values() for row in rows))
+
+    def rows(self) -> Iterator[tuple[str, Any, Result]]:
+        for name, item in self.sheet.rows:
+            yield name, self._answers[item], self.results.get(item, self.unanswered) if item else _MISSING
 
     def report(self) -> tuple[list[str], list[list[Any]]]:
         counted = list(dict.fromkeys(name for result in self.results.values() for name in result.counts))
@@ -99,6 +120,11 @@ class Ledger:
     def statuses(self) -> Counter[str]:
         return Counter(result.status for _, _, result in self.rows())
 
+    def _keep(self, item: Item, result: Result) -> None:
+        self.results[item] = result
+        if result.score is not None:
+            self._answers[item] = self.task.answer(np.array(result.score))
 
-def report_path(out: Path) -> Path:
-    return out.with_suffix(".report.csv")
+
+def beside(out: Path, kind: str) -> Path:
+    return out.with_suffix(f".{kind}.csv")

@@ -12,9 +12,11 @@ _MEMORY = 0.9  # per file, so that the estimate follows a machine that slows dow
 
 def ladder(usual: Effort) -> list[Effort]:
     """Efforts from least to most. Going down, frames go first, then models, then the span that is decoded."""
+    if usual.frames == 1:  # as for pictures, where only the models can be fewer
+        return [replace(usual, models=models) for models in range(1, usual.models + 1)]
     few = min(_FEW_FRAMES, usual.frames)
-    steps = [Effort(min(frames, few), span, 1) for frames, span in reversed(_SHORT_READS)]
-    steps += [Effort(few, 1.0, models) for models in range(1, usual.models + 1)]
+    steps = [Effort(min(frames, few), span, 1) for frames, span in reversed(_SHORT_READS) if span <= usual.span]
+    steps += [Effort(few, usual.span, models) for models in range(1, usual.models + 1)]
     steps += [replace(usual, frames=max(few, round(usual.frames * share))) for share in (0.67, 1, 1.5, _MOST_FRAMES)]
     return sorted(set(steps))
 

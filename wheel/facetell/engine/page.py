@@ -40,3 +40,8 @@ def write_page(path: Path, title: str, parts: Iterable[str]) -> None:
     head = f'<!doctype html>\n<html lang="en">\n<meta charset="utf-8">\n{text("title", title)}\n<style>{_STYLE}</style>'
     with atomic(path) as scratch:
         scratch.write_text("\n".join([head, text("h1", title), *parts, "</html>\n"]), "utf-8", errors="replace")
+
+
+def literal(label: str) -> str:
+    """Text for a figure. matplotlib would take a dollar sign for mathematics."""
+    return label.replace("$", r"\$")

@@ -5,11 +5,10 @@ import math
 import time
 from collections import deque
 from dataclasses import replace
-from pathlib import Path
 
 from facetell.engine.ledger import Ledger, Result
 from facetell.engine.pace import Pace
-from facetell.engine.task import Effort
+from facetell.engine.task import Effort, Item
 from facetell.engine.workers import LOST, Outcome
 from facetell.errors import UnreadableError
 
@@ -33,11 +32,11 @@ class Plan:
         # Enough to stop the workers, write the files and, in a kernel, save the notebook.
         reserve = min(max(0.6, 0.02 * (deadline - time.monotonic())), 300)
         self._stop_at = deadline - reserve
-        self._unanswered = deque(path for path in ledger.files if path not in ledger.results)
-        self._skimped: list[tuple[bool, Effort, Path]] = []  # a heap: failures first, then the least effort
-        self._redone: set[Path] = set()
-        for path, result in ledger.results.items():
-            self._note_if_skimped(path, result)
+        self._unanswered = deque(item for item in ledger.items if item not in ledger.results)
+        self._skimped: list[tuple[bool, Effort, int, Item]] = []  # a heap: failures first, then the least effort
+        self._redone: set[Item] = set()
+        for item in filter(ledger.results.__contains__, ledger.items):
+            self._note_if_skimped(item, ledger.results[item])
 
     @property
     def seconds_left(self) -> float:
@@ -47,12 +46,12 @@ class Plan:
     def most_jobs(self) -> int:
         return len(self._unanswered) + len(self._skimped)
 
-    def next_job(self, workers: int, running: int) -> tuple[Path, Effort] | None:
+    def next_job(self, workers: int, running: int) -> tuple[Item, Effort] | None:
         if self._unanswered:
             turns = (len(self._unanswered) + running / 2) / workers
             return self._unanswered.popleft(), self._effort(turns)
         if self._skimped:
-            _, spent, path = self._skimped[0]
+            _, spent, _, item = self._skimped[0]
             effort = self._effort(len(self._skimped) / workers)
             if self._pace.expected(effort) is None and not running:  # no pace to go by, and no answer to lose
                 effort = self._usual
@@ -60,8 +59,8 @@ class Plan:
                 effort = min(self._effort(1), self._usual)
             if effort > spent:
                 heapq.heappop(self._skimped)
-                self._redone.add(path)
-                return path, effort
+                self._redone.add(item)
+                return item, effort
         return None
 
     def timeout_for(self, effort: Effort) -> float:
@@ -70,15 +69,15 @@ class Plan:
         return min(self._timeout, max(_SURELY_STUCK * expected, self.seconds_left / 10, 3))
 
     def record(self, outcome: Outcome) -> None:
-        path, effort = outcome.job
+        item, effort = outcome.job
         result = Result(outcome.status, outcome.reason, effort=effort, seconds=outcome.seconds)
         if outcome.status == "ok":
-            cells, counts, network_seconds = outcome.value
-            result = replace(result, cells=list(cells), counts=counts)
+            score, counts, network_seconds = outcome.value
+            result = replace(result, score=score, counts=counts)
             self._pace.observe(effort, outcome.seconds, network_seconds)
-        self.ledger.record(path, result)
-        if path not in self._redone:
-            self._note_if_skimped(path, result)
+        self.ledger.record(item, result)
+        if item not in self._redone:
+            self._note_if_skimped(item, result)
 
     def _effort(self, turns: float) -> Effort:
         """What each worker can afford for each of `turns` more files."""
@@ -86,6 +85,6 @@ class Plan:
             return self._usual
         return self._pace.affordable(_PLANNED_SHARE * self.seconds_left / max(turns, _SLOWEST_FILE))
 
-    def _note_if_skimped(self, path: Path, result: Result) -> None:
+    def _note_if_skimped(self, item: Item, result: Result) -> None:
         if result.effort and result.effort < self._usual and result.status not in (UnreadableError.status, *LOST):
-            heapq.heappush(self._skimped, (result.status == "ok", result.effort, path))
+            heapq.heappush(self._skimped, (result.status == "ok", result.effort, id(item), item))

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from facetell.engine.run import Run
-from facetell.engine.runtime import Network, load_network
-from facetell.engine.task import Effort
+from facetell.engine.runtime import load_network
+from facetell.engine.task import Box, Effort, Item, Network
 from facetell.errors import FacetellError, ItemError
 from facetell.files import StrPath
 from facetell.media.ops import Damage
@@ -35,18 +35,20 @@ class Model(NamedTuple):
 
 def check_ensemble(runs: Sequence[Run]) -> None:
     """Raise unless the runs are whole and can answer together, and pass on what they have to say."""
-    if len({(run.task.name, run.task.classes) for run in runs}) > 1:
-        raise FacetellError("the runs are for different tasks or classes, so their answers cannot be averaged")
+    if len({(run.task.name, run.task.meaning) for run in runs}) > 1:
+        raise FacetellError("the runs are for different tasks, classes or points, so their answers cannot be averaged")
     for run in runs:
         run.verify()
         if run.notice:
             log.warning("%s: %s", run.folder, run.notice)
 
 
-def usual_effort(runs: Sequence[Run], frames: int | None = None) -> Effort:
+def usual_effort(runs: Sequence[Run], frames: int | None = None, span: float = 1.0) -> Effort:
+    if not 0 <= span <= 1:
+        raise FacetellError(f"span runs from 0 to 1, not {span}")
     if frames is not None and frames < 1:
         raise FacetellError(f"frames must be at least 1, not {frames}")
-    return Effort(frames or max(run.task.frames for run in runs), 1.0, sum(len(run.members) for run in runs))
+    return Effort(frames or max(run.task.frames for run in runs), span, sum(len(run.members) for run in runs))
 
 
 class Predictor:
@@ -61,20 +63,26 @@ class Predictor:
             Model(owner, member.fold, load_network(runs[owner], member, runtime, threads)) for owner, member in members
         ]
 
-    def predict(self, path: StrPath, *, frames: int | None = None) -> Any:
-        """The task's answer for one file. Raises `FacetellError` where it has none."""
-        return self.runs[0].task.answer(self.score(Path(path), usual_effort(self.runs, frames)).score)
+    def predict(
+        self, path: StrPath, *, frames: int | None = None, span: float = 1.0, box: Sequence[float] | None = None
+    ) -> Any:
+        """The task's answer for one file, or for the face in a `box` of it. Raises `FacetellError` if it has none."""
+        task = self.runs[0].task
+        if box is not None and not task.answers_faces:
+            raise FacetellError(f"a {task.name} run answers whole files, and takes no box")
+        item = Item(Path(path), None if box is None else Box.checked(box, str(path)))
+        return task.answer(self.score(item, usual_effort(self.runs, frames, span)).score)
 
     def score(
-        self, path: Path, effort: Effort, *, damage: Damage | None = None, asked: Callable[[Model], bool] | None = None
+        self, item: Item, effort: Effort, *, damage: Damage | None = None, asked: Callable[[Model], bool] | None = None
     ) -> Scored:
         """`asked` picks the models that answer, such as those that held the item out."""
-        item = self.runs[0].task.read(path, effort, self._threads, damage)
+        decoded = self.runs[0].task.read(item, effort, self._threads, damage)
         models = list(filter(asked, self._models))[: effort.models]
         views, failures = {}, {}
         for owner in sorted({model.owner for model in models}):
             try:
-                views[owner] = self._viewers[owner](item)
+                views[owner] = self._viewers[owner](decoded)
             except ItemError as error:  # another run's detector may yet find what this one missed
                 failures[owner] = error
         if not views:
@@ -84,10 +92,10 @@ class Predictor:
         scores: list[list[np.ndarray]] = [[] for _ in self.runs]
         for owner, _, network in models:
             if owner in views:
-                scores[owner].append(self.runs[owner].task.pool(views[owner], network(views[owner].pixels)))
+                scores[owner].append(self.runs[owner].task.score(views[owner], network))
         shrunk = [run.task.shrink * score for run, own in zip(self.runs, scores, strict=True) for score in own]
         if not np.isfinite(shrunk).all():
-            raise ItemError(path, "the network's output is not a number")
+            raise ItemError(item.path, "the network's output is not a number")
         return Scored(
             np.mean(shrunk, axis=0, dtype=float),
             {**failures, **{owner: np.mean(scores[owner], axis=0, dtype=float) for owner in views}},

@@ -31,7 +31,7 @@ class Projection:
 
 
 def project(runs: Sequence[Run], inputs: Sequence[Path], files: int) -> Projection:
-    paths = [path for _, path in lay_out(runs[0].task, inputs, None).rows if path]
+    paths = [item.path for _, item in lay_out(runs[0].task, inputs, None).rows if item]
     wanted = _FILES_PER_WORKER * worker_count(len(paths))
     chosen = paths[:: max(1, len(paths) // wanted)][:wanted]
     seconds = [result.seconds for result in submit(runs, chosen).ledger.results.values() if result.status == "ok"]

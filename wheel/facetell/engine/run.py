@@ -101,8 +101,9 @@ class Run:
 
     @property
     def identity(self) -> str:
-        """Changes with anything that can change an answer."""
-        return fingerprint(self.task.name, asdict(self.task), sorted(self.hashes.values()))
+        """Changes with anything that can change a score before it is shrunk."""
+        weights = [member.weights for member in self.members]
+        return fingerprint(self.task.name, asdict(self.task) | {"shrink": None}, weights, sorted(self.hashes.values()))
 
 
 def locked(folder: Path) -> AbstractContextManager:

@@ -1,7 +1,6 @@
 """Run a stored network: ONNX Runtime on a CPU, torch in half precision on a GPU."""
 
 import logging
-from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -9,13 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from facetell.engine.run import Member, Run
-from facetell.engine.task import Task
+from facetell.engine.task import Network, Task
 from facetell.errors import FacetellError, unknown
 from facetell.machine import gpu_count
 
 log = logging.getLogger(__name__)
-
-Network = Callable[[np.ndarray], np.ndarray]  # (N, size, size, 3) uint8 → (N, outputs)
 
 WEIGHTS_LOCATION = "weights"  # what a graph calls the safetensors file, whatever that is named on disk
 # How far an output may be from the reference, absolute and relative. Half precision keeps three digits a layer.
@@ -37,9 +34,9 @@ def choose_runtime(name: str = "auto") -> str:
     return name
 
 
-def reference_picture(size: int) -> np.ndarray:
+def reference_picture(width: int, height: int) -> np.ndarray:
     """A batch of one picture of ramps, in whole numbers so that it is the same on every machine."""
-    y, x = np.mgrid[:size, :size] * 128 // size
+    y, x = np.mgrid[:height, :width] * 128 // max(width, height)
     return (np.stack([x + y, 64 + x, 64 + y], axis=-1) + (x * y % 8)[..., None]).clip(0, 255).astype(np.uint8)[None]
 
 
@@ -51,7 +48,7 @@ def load_network(run: Run, member: Member, runtime: str, threads: int) -> Networ
         network = OnnxNetwork(run.folder / member.graph, weights, threads)
     else:
         network = TorchNetwork(run.task, weights, "cuda" if runtime == "cuda" else "cpu")
-    picture, tolerance = reference_picture(run.task.size), _TOLERANCES[runtime]
+    picture, tolerance = reference_picture(*run.task.shape), _TOLERANCES[runtime]
     agrees = partial(np.allclose, b=member.reference, rtol=tolerance, atol=tolerance)
     if isinstance(network, TorchNetwork) and network.half and not agrees(network(picture)[0]):
         log.warning("%s loses too much in half precision, and runs in full precision", weights)

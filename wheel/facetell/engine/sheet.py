@@ -1,76 +1,122 @@
-"""The rows of a submission: which ids it must have, and the file that answers each."""
+"""The rows of a submission: which ids it must have, and the item that answers each."""
 
 import logging
 import os
 import re
-import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
+from typing import Any
 
-from facetell.engine.tables import read_table
-from facetell.engine.task import Task
+from facetell.engine.listing import LISTING_SUFFIXES
+from facetell.engine.locate import FileIndex
+from facetell.engine.tables import Table, read_table
+from facetell.engine.task import ANYWHERE, Item, Task
 from facetell.errors import FacetellError
 from facetell.files import list_files
 
 log = logging.getLogger(__name__)
 
+Named = list[tuple[str, Item]]
+
 
 @dataclass(frozen=True)
 class Sheet:
     columns: Sequence[str]
-    rows: list[tuple[str, Path | None]]  # None where the sample names a file that is not there
+    rows: Sequence[tuple[str, Item | None]]  # None where the sample names a file that is not there
     id_column: int = 0
+    numbered: bool = False  # each cell of each answer has a row of its own
+    numbers: Sequence[str] | None = None  # the ids of those rows, where a sample gives them
+
+    def filled(self, answers: Iterable[Sequence[Any]]) -> Iterator[list[Any]]:
+        """The submission's rows, given each item's cells."""
+        ids: Iterable[Any] = (name for name, _ in self.rows)
+        if self.numbered:
+            ids, answers = self.numbers or count(), ([cell] for cells in answers for cell in cells)
+        place = self.id_column
+        return ([*cells[:place], name, *cells[place:]] for name, cells in zip(ids, answers, strict=False))
 
 
 def lay_out(task: Task, inputs: Sequence[Path], sample: Path | None) -> Sheet:
-    files = _find(task, inputs)
+    named = _find(task, inputs)
     if sample is None:
-        return Sheet(task.columns, list(zip(_ids(files), files, strict=True)))
-    return _follow(task, files, sample)
+        return Sheet(task.columns, named, numbered=task.answers_faces)
+    return _count_out(task, named, sample) if task.answers_faces else _follow(task, named, sample)
 
 
-def _find(task: Task, inputs: Sequence[Path]) -> list[Path]:
-    files = []
+def _find(task: Task, inputs: Sequence[Path]) -> Named:
+    files, listed = [], []
     for path in inputs:
         if not path.exists():
             raise FacetellError(f"{path}: no such file or folder")
-        files += list_files(path, task.suffixes) if path.is_dir() else [path]
-    if not files:
+        if path.is_dir():
+            files += list_files(path, task.suffixes)
+        elif path.suffix.lower() in LISTING_SUFFIXES:
+            listed += task.listed(path)
+        else:
+            files.append(path)
+    if not (files or listed):
         kinds = " ".join(sorted(task.suffixes))
         raise FacetellError(f"no input file in {', '.join(map(str, inputs)) or 'an empty list'} (looked for {kinds})")
-    return list(dict.fromkeys(Path(os.path.abspath(path)) for path in files))  # noqa: PTH100 (links keep their names)
+    files = list(dict.fromkeys(Path(os.path.abspath(path)) for path in files))  # noqa: PTH100 (links keep their names)
+    return listed + list(zip(_ids(files), map(Item, files), strict=True))
 
 
 def _ids(files: list[Path]) -> list[str]:
     """File names, or paths from the shared folder where two files have the same name."""
-    if max(Counter(path.name for path in files).values()) == 1:
+    if max(Counter(path.name for path in files).values(), default=1) == 1:
         return [path.name for path in files]
     shared = os.path.commonpath(files)
     return [path.relative_to(shared).as_posix() for path in files]
 
 
-def _follow(task: Task, files: list[Path], sample: Path) -> Sheet:
-    by_name = defaultdict(list)
-    for path in files:
-        for name in {path.name, path.stem}:
-            by_name[_folded(name)].append(path)
+def _follow(task: Task, named: Named, sample: Path) -> Sheet:
+    index, by_id = FileIndex({item.path for _, item in named}), defaultdict(list)
+    for name, item in named:
+        by_id[_unpadded(name)].append(item.path)
+    exact = dict(named)
 
     def matches(name: str) -> list[Path]:
-        """The files that an id may mean: a name with or without its extension, or the end of a path."""
-        tail = "/" + name.replace("\\", "/").removeprefix("./").lstrip("/")
-        found = by_name.get(_folded(tail.rpartition("/")[2]), [])
-        for spell in (str, _folded):
-            ends = [
-                path
-                for path in found
-                if any(spell(form.as_posix()).endswith(spell(tail)) for form in (path, path.with_suffix("")))
-            ]
-            if ends:
-                return ends
-        return []
+        return [exact[name].path] if name in exact else by_id.get(_unpadded(name)) or sorted(index.matches(name))
 
+    def evidence(column: int) -> int:
+        """Distinct cells count, because a placeholder such as 0 may be an id as well."""
+        return sum(bool(matches(cell)) for cell in {cells[column] for cells in table.rows.values()})
+
+    table = _read_sample(task, sample, matches)
+    id_column = max(range(len(task.columns)), key=evidence)
+    rows = []
+    for line, cells in table.rows.items():
+        found = matches(cells[id_column])
+        if len(found) > 1:
+            raise FacetellError(f"{sample}, line {line}: {cells[id_column]} may be {found[0]} or {found[1]}")
+        rows.append((cells[id_column], Item(found[0]) if found else None))
+    used = {item for _, item in rows if item}
+    if not used:
+        raise FacetellError(
+            f"{sample}: none of its ids (such as {rows[0][0]!r}) names an input (such as {named[0][0]!r}). "
+            "If a CSV gives each file its id, pass that as the input"
+        )
+    if len(used) < len(named):
+        log.warning("%d input file(s) are not in %s and are left out", len(named) - len(used), sample)
+    return Sheet(table.header, rows, id_column)
+
+
+def _count_out(task: Task, named: Named, sample: Path) -> Sheet:
+    """Such a sample has numbers for ids, so all that it can tell is whether the count is right."""
+    rows = [(name, item if item.box else item._replace(near=ANYWHERE)) for name, item in named]
+    table = _read_sample(task, sample, lambda _: [])
+    each = len(task.fallback(rows[0][1]))
+    if len(table.rows) != each * len(rows):
+        raise FacetellError(f"{sample} has {len(table.rows)} rows, but {len(rows)} faces give {each} numbers each")
+    columns = list(zip(*table.rows.values(), strict=True))
+    id_column = max(range(len(columns)), key=lambda column: len(set(columns[column])))
+    return Sheet(table.header, rows, id_column, numbered=True, numbers=columns[id_column])
+
+
+def _read_sample(task: Task, sample: Path, matches: Callable[[str], list[Path]]) -> Table:
     width = len(task.columns)
 
     def is_data(cells: list[str]) -> bool:
@@ -79,23 +125,8 @@ def _follow(task: Task, files: list[Path], sample: Path) -> Sheet:
     def is_header(cells: list[str], following: list[str]) -> bool:
         return len(cells) == width and all(cells) and not is_data(cells) and (not following or is_data(following))
 
-    table = read_table(sample, is_header, f"{width} columns, like {','.join(task.columns)}")
-    id_column = max(range(width), key=lambda column: sum(bool(matches(cells[column])) for cells in table.rows.values()))
-    rows = []
-    for line, cells in table.rows.items():
-        found = matches(cells[id_column])
-        if len(found) > 1:
-            raise FacetellError(f"{sample}, line {line}: {cells[id_column]} may be {found[0]} or {found[1]}")
-        rows.append((cells[id_column], found[0] if found else None))
-    used = {path for _, path in rows if path}
-    if not used:
-        raise FacetellError(
-            f"{sample}: none of its ids (such as {rows[0][0]!r}) names an input (such as {files[0].name!r})"
-        )
-    if len(used) < len(files):
-        log.warning("%d input file(s) are not in %s and are left out", len(files) - len(used), sample)
-    return Sheet(table.header, rows, id_column)
+    return read_table(sample, is_header, f"{width} columns, like {','.join(task.columns)}")
 
 
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).lower()  # macOS stores an accent apart from its letter
+def _unpadded(name: str) -> str:
+    return (name.lstrip("0") or "0") if name.isdigit() else name  # a spreadsheet drops leading zeros

@@ -8,16 +8,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from facetell import __version__
-from facetell.engine.ledger import Ledger, Result, report_path
+from facetell.engine.ledger import Ledger, Result, Revision, beside
 from facetell.engine.plan import Plan
 from facetell.engine.predictor import Predictor, check_ensemble, usual_effort
 from facetell.engine.run import Run
 from facetell.engine.runtime import choose_runtime
 from facetell.engine.sheet import lay_out
-from facetell.engine.task import Effort
+from facetell.engine.task import Effort, Item
 from facetell.engine.workers import DEFAULT_TIMEOUT, Workers
 from facetell.errors import FacetellError
 from facetell.files import fingerprint
@@ -34,20 +34,36 @@ class Summary:
     seconds: float
 
     def table(self) -> pd.DataFrame:
-        """The report, with each file's answer after its id."""
+        """The report, with each file's answer after its id where that is one row of the submission."""
         import pandas as pd
 
         sheet, (header, rows) = self.ledger.sheet, self.ledger.report()
-        names = [name for column, name in enumerate(sheet.columns) if column != sheet.id_column]
-        answers = pd.DataFrame([cells for _, cells, _ in self.ledger.rows()], columns=names)
         report = pd.DataFrame(rows, columns=header)
+        if sheet.numbered:
+            return report
+        names = [name for column, name in enumerate(sheet.columns) if column != sheet.id_column]
+        answers = pd.DataFrame([answer.cells for _, answer, _ in self.ledger.rows()], columns=names)
         return pd.concat([report[["id"]], answers, report.drop(columns="id")], axis=1)
 
+    def text(self) -> str:
+        """The answers, for a person to read."""
+        import pandas as pd
+
+        rows: list[dict[str, Any]] = []
+        for name, answer, result in self.ledger.rows():
+            failure = [{"status": result.status, "reason": result.reason}]
+            rows += [{"id": name, **row} for row in (answer.shown if result.status == "ok" else failure)]
+        table = pd.DataFrame(rows) if self.ledger.task.details else self.table()
+        shown = table.convert_dtypes().astype(object).fillna("").to_string(index=False)
+        return f"{shown}\n{self.ledger.task.caveat}".rstrip()
+
     def __str__(self) -> str:
+        out, details = self.ledger.out, self.ledger.task.details
         statuses = ", ".join(f"{count} {status}" for status, count in self.ledger.statuses().most_common())
         reused = f", {self.reused} from an earlier attempt" if self.reused else ""
-        where = f". Wrote {self.ledger.out} and {report_path(self.ledger.out).name}" if self.ledger.out else ""
-        return f"{len(self.ledger.sheet.rows)} row(s) in {self.seconds:.1f} s: {statuses}{reused}{where}"
+        others = out and " and ".join(beside(out, kind).name for kind in (details, "report") if kind)
+        where = f". Wrote {out}, with {others}" if out else ""
+        return f"{len(self.ledger.sheet.rows)} item(s) in {self.seconds:.1f} s: {statuses}{reused}{where}"
 
 
 def submit(
@@ -58,18 +74,21 @@ def submit(
     sample: Path | None = None,
     deadline: float = math.inf,
     frames: int | None = None,
+    span: float = 1.0,
     timeout: float = DEFAULT_TIMEOUT,
     workers: int | None = None,
     runtime: str = "auto",
+    revision: Revision | None = None,
 ) -> Summary:
     """`deadline` is on the monotonic clock, and infinite where there is no budget."""
     began = time.monotonic()
     check_ensemble(runs)
-    task, usual, runtime = runs[0].task, usual_effort(runs, frames), choose_runtime(runtime)
+    task, usual, runtime = runs[0].task, usual_effort(runs, frames, span), choose_runtime(runtime)
     sheet = lay_out(task, inputs, sample)
     if out and (out.is_dir() or any(path and path.resolve() == out.resolve() for path in (sample, *inputs))):
         raise FacetellError(f"{out}: the submission needs a file of its own, not a folder or an input")
-    ledger = Ledger(task, sheet, out, fingerprint(__version__, runtime, usual, [run.identity for run in runs]))
+    models = [(run.identity, run.task.shrink) for run in runs]
+    ledger = Ledger(task, sheet, out, fingerprint(__version__, runtime, usual, models))
     ledger.resume(only=None if math.isfinite(deadline) else usual)
     reused = len(ledger.results)
     ledger.write()
@@ -78,9 +97,14 @@ def submit(
     try:
         with Workers(partial(_start, runs, runtime), plan.most_jobs, workers) as pool:
             _work_through(plan, pool)
+        ledger.merge()
         ledger.unanswered = Result("out_of_time", "the budget ran out before its turn")
     finally:
         ledger.write()
+    if revision:
+        ledger.revise(revision)
+        ledger.write()
+    ledger.write_details()
     summary = Summary(ledger, reused, time.monotonic() - began)
     if not ledger.statuses()["ok"]:
         name, _, result = next(ledger.rows())
@@ -90,7 +114,8 @@ def submit(
 
 def _work_through(plan: Plan, pool: Workers) -> None:
     ledger = plan.ledger
-    with progress("answering", len(ledger.files), initial=len(ledger.results), unit="file") as bar:
+    of_others = len(ledger.results.keys() - ledger.items)
+    with progress("answering", len(ledger.items), initial=len(ledger.results) - of_others, unit="file") as bar:
         while plan.seconds_left > 0:
             while pool.idle and (job := plan.next_job(len(pool), pool.running)):
                 pool.give(job, plan.timeout_for(job[1]))
@@ -98,15 +123,15 @@ def _work_through(plan: Plan, pool: Workers) -> None:
                 break
             for outcome in pool.collect(min(plan.seconds_left, 1.0)):
                 plan.record(outcome)
-            bar.update(len(ledger.results) - bar.n)
+            bar.update(len(ledger.results) - of_others - bar.n)
             ledger.write_if_due()
 
 
-def _start(runs: Sequence[Run], runtime: str, threads: int) -> Callable[[tuple[Path, Effort]], tuple]:
+def _start(runs: Sequence[Run], runtime: str, threads: int) -> Callable[[tuple[Item, Effort]], tuple]:
     predictor = Predictor(runs, runtime, threads)
 
-    def answer(job: tuple[Path, Effort]) -> tuple:
+    def answer(job: tuple[Item, Effort]) -> tuple:
         scored = predictor.score(*job)
-        return runs[0].task.answer(scored.score).cells, scored.counts, scored.network_seconds
+        return scored.score.tolist(), scored.counts, scored.network_seconds
 
     return answer

@@ -2,7 +2,8 @@
 
 import csv
 import io
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -13,6 +14,12 @@ _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 20  # rows
 _MAX_BYTES = 2**30
 
+Columns = Sequence[Sequence[str]]  # the names that each may go by
+ID = ("id", "image_id")
+PATH = ("path", "filepath", "file_path", "file", "filename", "file_name", "video", "image", "image_path")
+LABEL = ("label", "target", "class", "y")
+GROUP = ("group",)
+
 
 @dataclass(frozen=True)
 class Table:
@@ -20,25 +27,64 @@ class Table:
     rows: dict[int, list[str]]  # by line number. Cells stay text, so that ids keep their leading zeros.
 
 
-def read_table(path: Path, is_header: Callable[[list[str], list[str]], bool], expected: str) -> Table:
-    """The rows under the first one that `is_header` accepts, given its cells in lower case and the next row."""
+def read_text(path: Path) -> str:
     try:
         if path.stat().st_size > _MAX_BYTES:
             raise FacetellError(f"{path}: over the limit of 1 GB for a table")
-        text = path.read_text(encoding="utf-8-sig")
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise FacetellError(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise FacetellError(f"{path}: not UTF-8 text. Save it as UTF-8 ('CSV UTF-8' in a spreadsheet)") from None
+
+
+def read_table(path: Path, is_header: Callable[[list[str], list[str]], bool], expected: str) -> Table:
+    """The rows under the first one that `is_header` accepts, given its cells in lower case and the next row."""
+    text = read_text(path)
+    try:
         for separator in _SEPARATORS:
             filled = _filled_rows(text, separator)
             top = list(islice(filled, _HEADER_WITHIN))
             for below, (_, header) in enumerate(top, 1):
                 if is_header([cell.lower() for cell in header], top[below][1] if below < len(top) else []):
                     return _checked(path, Table(header, dict([*top[below:], *filled])))
-    except OSError as error:
-        raise FacetellError(f"{path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise FacetellError(f"{path}: not UTF-8 text. Save it as 'CSV UTF-8'") from None
     except csv.Error as error:
         raise FacetellError(f"{path}: not a CSV file ({error})") from None
     raise FacetellError(f"{path}: found no header with {expected}")
+
+
+def read_records(path: Path, required: Columns, optional: Columns | None = None) -> dict[int, dict[str, str]]:
+    """Each row's cells by line number and lower-case column name. A column that goes by several names gets its first.
+
+    No cell may be empty in a required column, nor in an optional one that is there.
+    """
+    table = read_table(
+        path,
+        lambda cells, _: all(any(name in cells for name in names) for names in required),
+        f"the column{'s' * (len(required) > 1)} {' and '.join(names[0] for names in required)}",
+    )
+    header = [name.lower() for name in table.header]
+    if repeated := [name for name, count in Counter(header).items() if name and count > 1]:
+        raise FacetellError(f"{path}: the header has two columns named {repeated[0]}")
+    wanted: dict[str, str] = {}
+    for names in (*required, *(optional or ())):
+        if found := [name for name in names if name in header and name not in wanted.values()]:
+            wanted[names[0]] = found[0]
+    records = {}
+    for line, cells in table.rows.items():
+        record = dict(zip(header, cells, strict=True))
+        if empty := [name for name in wanted.values() if not record[name]]:
+            raise FacetellError(f"{path}, line {line}: the {empty[0]} is empty")
+        records[line] = record | {key: record[name] for key, name in wanted.items()}
+    return records
+
+
+def require_unique(path: Path, names: Mapping[int, str]) -> None:
+    """`names` are by line number."""
+    lines: dict[str, int] = {}
+    for line, name in names.items():
+        if lines.setdefault(name, line) != line:
+            raise FacetellError(f"{path}, line {line}: {name} is already on line {lines[name]}")
 
 
 def _filled_rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:

@@ -3,13 +3,15 @@
 import logging
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import pandas as pd
 import torch
 
+from facetell import ranks
 from facetell.engine.export import export
 from facetell.engine.fit import fit
 from facetell.engine.folds import assign_folds
@@ -25,6 +27,14 @@ log = logging.getLogger(__name__)
 _EXPORT_SECONDS_PER_TENSOR = 0.03
 
 
+@dataclass(frozen=True)
+class Additions:
+    """Rows beyond the table, which differ by fold and are never held out."""
+
+    identity: str
+    rows_for: Callable[[int], pd.DataFrame]
+
+
 def train_run(
     task: Task,
     table: pd.DataFrame,
@@ -35,26 +45,33 @@ def train_run(
     seeds: Sequence[int],
     own_ops: Sequence[Op],
     deadline: float,
+    additions: Additions | None = None,
 ) -> Run:
     notice = " ".join(sorted(set(table["notice"]) - {""})) or None
-    table = table.assign(fold=assign_folds(table, task.training.folds))
-    data = fingerprint(
-        table[["id", "target", "group", "fold", "version"]].to_numpy().tolist(), [op.name for op in own_ops]
-    )
+    if "fold" not in table:
+        table = table.assign(fold=assign_folds(table, task.training, stratified=bool(task.classes)))
+    listed = table[["id", "target", "group", "fold", "version"]].to_numpy().tolist()
+    data = fingerprint(listed, [op.name for op in own_ops], *([additions.identity] if additions else []))
+    if task.training.batch_size < 2 * ranks.count() > 2:
+        raise FacetellError(
+            f"{ranks.count()} ranks share each batch, so batch_size must be at least {2 * ranks.count()}"
+        )
     folder.mkdir(parents=True, exist_ok=True)
     with locked(folder):
         run = _resumed(folder, task, data) or _created(folder, task, recipe, data, notice)
-    columns = ["id", "path", "target", "group", "fold"]
+    run = ranks.gathered(run)[0]
+    columns = [name for name in ("id", "path", "target", "group", "fold", "box", "near") if name in table]
     write_csv(folder / FOLDS_FILE, columns, table[columns].itertuples(index=False))
 
     done = {(member.fold, member.seed) for member in run.members}
     due = [pair for pair in dict.fromkeys((fold, seed) for seed in seeds for fold in folds) if pair not in done]
     log.info("Training %d model(s) on %d items in %d groups", len(due), len(table), table["group"].nunique())
     for turn, (fold, seed) in enumerate(due):
-        held_out = (table["fold"] == fold) & (task.training.folds > 1)
+        held_out = (table["fold"] == fold) & task.training.holds_out
         rows = table[~held_out]
-        if rows["target"].nunique() < table["target"].nunique():
+        if task.classes and rows["target"].nunique() < table["target"].nunique():
             raise FacetellError(f"fold {fold} holds all of one class, leaving none to train on. Use more groups")
+        added = [additions.rows_for(fold)] if additions else []
         now = time.monotonic()
         share = (deadline - now) / (len(due) - turn)
         name = f"fold{fold}-seed{seed}"
@@ -67,7 +84,7 @@ def train_run(
         fit(
             task,
             trainee,
-            rows,
+            pd.concat([rows, *added]),
             table[held_out],
             seed=seed,
             own_ops=own_ops,
@@ -75,8 +92,10 @@ def train_run(
             deadline=now + share - to_export,
             on_epoch=on_epoch,
         )
-        run = export(run, name, network, trainee, fold, seed, sorted(rows["group"].unique()))
-        checkpoint.unlink()
+        if ranks.is_leader():
+            run = export(run, name, network, trainee, fold, seed, sorted(rows["group"].unique()))
+            checkpoint.unlink()
+        run = ranks.gathered(run)[0]
     if math.isfinite(deadline) and (late := time.monotonic() - deadline) > 1:
         log.warning("The budget was %.0f s too short even for preparing, a step of each model and storing them", late)
     return run

@@ -9,11 +9,12 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from facetell import __version__
+from facetell import __version__, ranks
 from facetell.engine import journal
 from facetell.engine.conditions import Condition
 from facetell.engine.predictor import Model, Predictor, usual_effort
 from facetell.engine.run import Run
+from facetell.engine.task import Item
 from facetell.engine.workers import DEFAULT_TIMEOUT, Workers
 from facetell.errors import FacetellError, ItemError
 from facetell.files import fingerprint, stamp
@@ -25,7 +26,7 @@ Answers = list[list[float] | str]  # one run's for one item, by condition: its s
 
 class _Job(NamedTuple):
     id: str
-    path: Path
+    item: Item
     fold: int | None
     keys: dict[int, str]  # in the journal, for each run that has yet to answer
 
@@ -49,25 +50,26 @@ def run_trial(
     """`log` is a journal of each run's answers. A second attempt, or a comparison with one more run, starts from it."""
     described = [(condition.name, condition.repeat, [op.identity for op in condition.ops]) for condition in conditions]
     setting = fingerprint(__version__, runtime, usual_effort(runs).frames, described)
-    # Scores are kept unshrunk, so storing a new shrink factor leaves them good.
-    identities = [run.with_shrink(1.0).identity for run in runs]
-    items = [(row.id, Path(row.path), row.fold) for row in table.itertuples()]
-    keys = [[fingerprint(setting, identity, item, stamp(item[1])) for identity in identities] for item in items]
+    identities = [run.identity for run in runs]
+    items = [(row.id, Item.of(row), row.fold) for row in table.itertuples()]
+    keys = [[fingerprint(setting, identity, item, stamp(item[1].path)) for identity in identities] for item in items]
     answers: dict[str, Answers] = journal.resume(log, {key for own in keys for key in own})
     jobs = [
         _Job(*item, due)
         for item, own in zip(items, keys, strict=True)
         if (due := {owner: key for owner, key in enumerate(own) if key not in answers})
     ]
+    jobs = list(ranks.own(jobs))
     with Workers(partial(_start, runs, conditions, runtime), len(jobs), count) as workers:
         outcomes = workers.map(jobs, DEFAULT_TIMEOUT * len(conditions))
         for outcome in progress("validating", len(items), outcomes, initial=len(items) - len(jobs), unit="item"):
             if outcome.status == "error":
-                raise FacetellError(f"{outcome.job.path}: {outcome.reason}")
+                raise FacetellError(f"{outcome.job.item.path}: {outcome.reason}")
             for owner, key in outcome.job.keys.items():
                 answers[key] = outcome.value[owner] if outcome.value else [outcome.status] * len(conditions)
                 if outcome.value:
                     journal.record(log, key, answers[key])
+    answers |= ranks.merged({key: answers[key] for job in jobs for key in job.keys.values()})
 
     scores = np.full((len(runs), len(conditions), len(items), len(runs[0].members[0].reference)), np.nan)
     failures = np.full((len(conditions), len(items)), "", object)
@@ -75,7 +77,7 @@ def run_trial(
         for condition, answer in enumerate(answers[keys[item][owner]]):
             (failures if isinstance(answer, str) else scores[owner])[condition, item] = answer
     if np.isnan(scores).all():
-        raise FacetellError(f"no held-out file got an answer. {items[0][1]}: {failures[0, 0]}")
+        raise FacetellError(f"no held-out file got an answer. {items[0][1].path}: {failures[0, 0]}")
     return Trial(table, conditions, scores, failures)
 
 
@@ -91,9 +93,9 @@ def _start(
         answers: dict[int, Answers] = {owner: [] for owner in job.keys}
         for condition in conditions:
             effort = replace(usual, frames=condition.frames or usual.frames)
-            damage = condition.damage(job.id, not is_picture(job.path))
+            damage = condition.damage(job.id, not is_picture(job.item.path))
             try:
-                by_run = predictor.score(job.path, effort, damage=damage, asked=asked).by_run
+                by_run = predictor.score(job.item, effort, damage=damage, asked=asked).by_run
             except ItemError as error:
                 by_run = dict.fromkeys(job.keys, error)
             for owner, result in by_run.items():

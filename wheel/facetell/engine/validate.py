@@ -2,18 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from facetell.engine import figures, holdout, page
-from facetell.engine.calibrate import cross_fitted_shrink, fit_shrink
-from facetell.engine.conditions import CLEAN, MIXED, list_conditions
-from facetell.engine.findings import OPTIMISTIC, Findings
-from facetell.engine.metrics import METRICS
+from facetell import ranks
+from facetell.engine import holdout, page
+from facetell.engine.conditions import list_conditions
+from facetell.engine.findings import Findings
 from facetell.engine.predictor import check_ensemble, usual_effort
 from facetell.engine.run import Run
 from facetell.engine.runtime import choose_runtime
@@ -42,13 +40,10 @@ class Validation:
 
     @cached_property
     def figures(self) -> dict[str, Figure]:
-        drawers = (figures.per_op, figures.reliability, figures.confusion, figures.against_frames, figures.errors)
-        return {draw.__name__: figure for draw in drawers if (figure := draw(self.findings))}
+        return self.findings.figures()
 
     def headline(self) -> pd.DataFrame:
-        return readable(
-            self.scores.loc[[(model, name) for model in self.findings.logits for name in (CLEAN, MIXED, OPTIMISTIC)]]
-        )
+        return readable(self.findings.headline())
 
     def __str__(self) -> str:
         return "\n".join([self.headline().to_string(index=False), *self.notes, f"Wrote {self.folder / 'report.html'}"])
@@ -80,22 +75,15 @@ def validate(
     conditions = list_conditions(ops, repeats, each_op, usual_effort(runs).frames if has_videos else None)
     trial = run_trial(runs, table, conditions, out / ".journal", choose_runtime(runtime), workers)
 
-    groups, targets = pd.factorize(table["group"])[0], table["target"].to_numpy()
-    notes = [f"{len(table):,} items in {groups.max() + 1:,} groups, {f'from {data}' if data else 'out of fold'}."]
-    if groups.max() + 1 < _FEW_GROUPS:
+    groups = table["group"].nunique()
+    notes = [f"{len(table):,} items in {groups:,} groups, {f'from {data}' if data else 'out of fold'}."]
+    if groups < _FEW_GROUPS:
         notes.append("With so few groups, even the intervals are rough.")
-    shrinks = np.array([np.full(len(table), run.task.shrink) for run in runs])
-    if data is None and calibrate:  # other data may be a test set, on which nothing is to be fitted
-        for number, run in enumerate(runs):
-            damaged = trial.scores[number, 1 : 1 + repeats]
-            shrinks[number] = cross_fitted_shrink(run.task, damaged, targets, groups)
-            shrink = fit_shrink(run.task, damaged, targets)
-            run.update(partial(Run.with_shrink, shrink=shrink))
-            notes.append(f"Stored the shrink factor {shrink} in {run.folder.name}. The scores use cross-fitted ones.")
-    else:
-        notes += [f"{run.folder.name} is scored with its stored shrink factor, {run.task.shrink}." for run in runs]
-
-    validation = Validation(Findings(runs, trial, shrinks), out, notes)
+    # Other data may be a test set, on which nothing is to be fitted.
+    findings = runs[0].task.judge(runs, trial, calibrate=calibrate and data is None)
+    validation = Validation(findings, out, [*notes, *findings.notes])
+    if not ranks.is_leader():
+        return validation
     for name, rows in (("predictions", validation.predictions), ("scores", validation.scores.reset_index())):
         texts = {
             column: rows[column].map(as_text) for column in ("id", "group", "model", "condition") if column in rows
@@ -114,7 +102,7 @@ def readable(scores: pd.DataFrame) -> pd.DataFrame:
         name.replace("_", " "): [
             f"{row[name]:.3f} ({row[f'{name}_low']:.3f} to {row[f'{name}_high']:.3f})" for _, row in scores.iterrows()
         ]
-        for name in METRICS[:-1]
+        for name in scores.columns[:-3:3]
     }
     return pd.DataFrame(cells, scores.index).assign(fallbacks=scores["fallbacks"].map("{:.1%}".format)).reset_index()
 
@@ -127,12 +115,14 @@ def _report(validation: Validation) -> Iterator[str]:
     yield page.text(
         "p",
         "Expect the mixed score on a test: it is the mean of the repeats' scores, since a test holds one damaged copy "
-        "of each item. Balanced log loss is at equal class priors. Intervals are 95%, from resampling whole groups.",
+        f"of each item. {findings.guide} Intervals are 95%, from resampling whole groups.",
     )
     yield from (page.figure(figure, name.replace("_", " ")) for name, figure in validation.figures.items())
     yield page.text("h2", "Every condition")
     yield page.table(readable(findings.scores))
-    yield page.text("h2", "Paired differences")
-    yield page.table(readable(findings.differences))
-    yield page.text("h2", f"The worst items of {findings.main}")
-    yield page.table(findings.worst()[["id", "group", "target", "log_loss"]])
+    if not findings.differences.empty:
+        yield page.text("h2", "Paired differences")
+        yield page.table(readable(findings.differences))
+    for title, rows in findings.tables().items():
+        yield page.text("h2", title)
+        yield page.table(rows)

@@ -18,6 +18,7 @@ from typing import Any, Self
 
 from loky import BrokenProcessPool, ProcessPoolExecutor
 
+from facetell import ranks
 from facetell.errors import FacetellError, ItemError
 from facetell.machine import core_count, gpu_count, keep_freed_memory
 
@@ -153,12 +154,14 @@ class Workers:
 
 def worker_count(jobs: int) -> int:
     """One a core: decoding, detection and the network then overlap across files, with nothing to pass around."""
-    return min(jobs, core_count(), _WORKERS_PER_GPU * gpu_count() or jobs)
+    return min(jobs, core_count(), _WORKERS_PER_GPU * len(_gpu_names()) or jobs)
 
 
 def _gpu_names() -> list[str]:
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return [visible.split(",")[number] if visible else str(number) for number in range(gpu_count())]
+    names = [visible.split(",")[number] if visible else str(number) for number in range(gpu_count())]
+    place, neighbours = ranks.on_this_machine()
+    return names and names[place % len(names) :: neighbours]
 
 
 def _submit(slot: _Slot, job: Any, timeout: float) -> None:

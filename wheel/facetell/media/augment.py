@@ -2,6 +2,7 @@
 
 import random
 from functools import cache
+from typing import Literal
 
 import albumentations as A
 import cv2
@@ -9,9 +10,11 @@ import numpy as np
 
 from facetell.media.images import centre_square
 
+Strength = Literal["heavy", "light", "flip"]
+
 
 def augment(
-    rgb: np.ndarray, mask: np.ndarray, size: int, rng: np.random.Generator, *, heavy: bool
+    rgb: np.ndarray, mask: np.ndarray, size: int, rng: np.random.Generator, strength: Strength
 ) -> tuple[np.ndarray, np.ndarray]:
     """Augment a square picture and its mask, and return the central `size` pixels of each.
 
@@ -19,11 +22,14 @@ def augment(
     """
     if rng.random() < 0.5:
         rgb, mask = cv2.flip(rgb, 1), cv2.flip(mask, 1)
-    if heavy:
+    if strength != "flip":
         rgb, mask = _seeded(_geometry(), rng)(image=rgb, mask=mask).values()
     rgb, mask = (centre_square(pixels, size / len(pixels)) for pixels in (rgb, mask))
-    if heavy:
-        rgb = _seeded(_appearance(), rng)(image=rgb)["image"]
+    # Colour, then optics, then compression: the order in which a real picture suffers them.
+    if strength != "flip":
+        rgb = _seeded(_colour(), rng)(image=rgb)["image"]
+    if strength == "heavy":
+        rgb = _seeded(_degradation(), rng)(image=rgb)["image"]
     return rgb, mask
 
 
@@ -42,13 +48,20 @@ def _geometry() -> A.Compose:
 
 
 @cache
-def _appearance() -> A.Compose:
-    # Colour, then optics, then compression: the order in which a real picture suffers them.
+def _colour() -> A.Compose:
     return A.Compose(
         [
             A.RGBShift((-15, 15), (-15, 15), (-15, 15), p=0.25),
             A.RandomBrightnessContrast(brightness_limit=0.2, contrast_limit=0.3, p=0.5),
             A.HueSaturationValue(hue_shift_limit=8, sat_shift_limit=25, val_shift_limit=15, p=0.3),
+        ]
+    )
+
+
+@cache
+def _degradation() -> A.Compose:
+    return A.Compose(
+        [
             A.GaussianBlur(sigma_limit=(0.4, 1.5), p=0.12),
             A.Downscale(
                 scale_range=(0.4, 0.9),

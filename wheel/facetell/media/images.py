@@ -1,5 +1,7 @@
 """Still pictures: reading, scaling and cutting."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -7,11 +9,13 @@ from typing import Protocol
 import cv2
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL.ExifTags import Base
 
 from facetell.errors import UnreadableError
 from facetell.files import require_content
 
 PICTURE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
+_SIDEWAYS = (5, 6, 7, 8)  # EXIF orientations
 
 Rect = tuple[int, int, int, int]  # x0, y0, x1, y1
 
@@ -40,7 +44,7 @@ class Still:
         return self.pixels.shape[1], self.pixels.shape[0]
 
     def rgb(self, long_side: int | None = None) -> np.ndarray:
-        return self.pixels if long_side is None else resize(self.pixels, fit(self.size, long_side))
+        return self.pixels if long_side is None else shrink(self.pixels, fit(self.size, long_side))
 
     def crop(self, rect: Rect) -> np.ndarray:
         return cut(self.pixels, rect)
@@ -52,18 +56,39 @@ def is_picture(path: Path) -> bool:
 
 def read_image(path: Path) -> np.ndarray:
     """An upright (H, W, 3) uint8 RGB picture, whatever its mode, depth and EXIF rotation."""
+    with _opened(path) as image:
+        if image.format == "JPEG" and image.mode == "RGB" and _orientation(image) == 1:
+            # The same pixels in little over half the time. Where it fails, Pillow says why.
+            flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
+            if (rgb := cv2.imdecode(np.fromfile(path, np.uint8), flags)) is not None:
+                return rgb
+        ImageOps.exif_transpose(image, in_place=True)
+        if image.mode.startswith("I"):  # Pillow would clip 16-bit gray at 255
+            gray = (np.asarray(image) >> 8).astype(np.uint8)
+            return cv2.cvtColor(gray, cv2.COLOR_GRAY2RGB)
+        return np.array(image if image.mode == "RGB" else image.convert("RGBA").convert("RGB"))
+
+
+def picture_size(path: Path) -> tuple[int, int]:
+    """The upright width and height."""
+    with _opened(path) as image:
+        return image.size[::-1] if _orientation(image) in _SIDEWAYS else image.size
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
     require_content(path)
     try:
         with Image.open(path) as image:
-            ImageOps.exif_transpose(image, in_place=True)
-            if image.mode.startswith("I"):  # Pillow would clip 16-bit gray at 255
-                gray = (np.asarray(image) >> 8).astype(np.uint8)
-                return cv2.cvtColor(gray, cv2.COLOR_GRAY2RGB)
-            return np.array(image if image.mode == "RGB" else image.convert("RGBA").convert("RGB"))
+            yield image
     except UnidentifiedImageError:
         raise UnreadableError(path, "not a picture") from None
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise UnreadableError(path, f"cannot read the picture: {error}") from None
+
+
+def _orientation(image: Image.Image) -> int:
+    return image.getexif().get(Base.Orientation, 1)
 
 
 def fit(size: tuple[int, int], long_side: int) -> tuple[int, int]:
@@ -75,6 +100,17 @@ def resize(pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     """Scale to (width, height), without aliasing on the way down."""
     shrinks = size[0] < pixels.shape[1]
     return cv2.resize(pixels, size, interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_CUBIC)
+
+
+def shrink(pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """Like `resize`, and several times as fast from far above: OpenCV halves much faster than it scales freely.
+
+    An odd row or column is dropped at each halving, so this is not for work that needs exact places.
+    """
+    while pixels.shape[1] >= 2 * size[0] and pixels.shape[0] >= 2 * size[1]:
+        height, width = pixels.shape[0] // 2, pixels.shape[1] // 2
+        pixels = resize(pixels[: 2 * height, : 2 * width], (width, height))
+    return resize(pixels, size)
 
 
 def cut(pixels: np.ndarray, rect: Rect) -> np.ndarray:

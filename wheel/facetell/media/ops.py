@@ -2,8 +2,9 @@
 
 import hashlib
 import inspect
+import io
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -14,6 +15,7 @@ from tempfile import TemporaryDirectory
 import cloudpickle
 import cv2
 import numpy as np
+from PIL import Image
 
 from facetell.errors import FacetellError, unknown
 from facetell.media.encode import write_video
@@ -67,6 +69,15 @@ class Damage:
                     raise FacetellError(f"the op {op.name} gave {pixels.dtype} of shape {pixels.shape}, not uint8 RGB")
         return pixels
 
+    def origin(self, size: tuple[int, int]) -> np.ndarray:
+        """The (3, 3) affine map from the damaged picture's pixels back to those of the original, which has `size`."""
+        if not any(op.moves_pixels for op in self.ops):
+            return np.eye(3)
+        # Each pixel holds its own place, so this works for a user's op too.
+        places = self(cv2.merge(np.meshgrid(*(np.arange(side, dtype=np.float32) for side in size))), mask=True)
+        y, x = (np.random.default_rng(0).uniform(0.2, 0.8, (2, 400)) * np.c_[[*places.shape[:2]]]).astype(int)
+        return np.vstack([np.linalg.lstsq(np.c_[x, y, np.ones_like(x)], places[y, x].astype(float))[0].T, [0, 0, 1]])
+
 
 def mixed(ops: Sequence[Op], rng: np.random.Generator) -> Damage:
     """One to three different ops, in random order."""
@@ -75,9 +86,19 @@ def mixed(ops: Sequence[Op], rng: np.random.Generator) -> Damage:
 
 
 def _compress(suffix: str, quality_flag: int, rgb: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    quality = int(rng.integers(30, 96))
-    _, encoded = cv2.imencode(suffix, cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR), [quality_flag, quality])
+    _, encoded = cv2.imencode(suffix, cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR), [quality_flag, _quality(rng)])
     return np.asarray(cv2.imdecode(encoded, cv2.IMREAD_COLOR_RGB))
+
+
+def _hasty_webp(rgb: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The encoder's least effort, which OpenCV cannot ask for. The usual one takes longer than all the other ops."""
+    encoded = io.BytesIO()
+    Image.fromarray(rgb).save(encoded, "webp", quality=_quality(rng), method=0)
+    return np.asarray(cv2.imdecode(np.frombuffer(encoded.getbuffer(), np.uint8), cv2.IMREAD_COLOR_RGB))
+
+
+def _quality(rng: np.random.Generator) -> int:
+    return int(rng.integers(30, 96))
 
 
 def _crop(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -155,6 +176,11 @@ OPS = {
         Op("reencode", _unchanged, rewrite=_reencode),
     )
 }
+
+
+def training_ops(held_out: Collection[str], own: Sequence[Op]) -> list[Op]:
+    ops = OPS | {"webp": Op("webp", _hasty_webp)}
+    return [op for op in ops.values() if op.name not in held_out and not op.rewrite] + list(own)
 
 
 def op_named(name: str) -> Op:

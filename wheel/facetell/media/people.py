@@ -16,14 +16,34 @@ _CONTEXT = 0.4  # how far around those faces, in face sizes
 _CELL = 32  # the detectors' coarsest stride: a window on this grid gives the boxes that the whole picture would
 _RETRY_PROBES = 4
 _LARGEST_FACE = 280  # in the detector's pixels. It may take the parts of a larger face for faces.
+_SMALL_FACE = 24
+_CLOSEST_LOOK = 4  # times the usual scale
 
 
 def find_people(frames: Sequence[Picture], detector: FaceDetector) -> list[Track]:
     """One track per person, with boxes in the frames' own pixels. Empty if no face can be found at all."""
+    return link(_search(frames, detector), detector.backend.confident)
+
+
+def find_faces(photo: Picture, detector: FaceDetector) -> Faces:
+    """Every face in one photo. Where some are barely large enough to find, it looks closer for more."""
+    [faces] = _search([photo], detector)
+    long_side, own = detector.backend.long_side, max(photo.size)
+    closest = min(own, _CLOSEST_LOOK * long_side)
+    while faces and long_side < closest and _sides(faces).min() * long_side / own < _SMALL_FACE:
+        long_side *= 2
+        if _sides(faces).max() * long_side / own > _LARGEST_FACE:
+            break
+        [closer] = _detect([photo], detector, min(long_side, own), detector.backend.threshold, lift=False)
+        faces = max(closer, faces, key=len)
+    return faces
+
+
+def _search(frames: Sequence[Picture], detector: FaceDetector) -> list[Faces]:
     backend = detector.backend
     usual = min(backend.long_side, max(frames[0].size))
     detections = _scan(frames, detector, usual)
-    largest = [np.ptp(faces.boxes.reshape(-1, 2, 2), axis=1).max() for faces in detections if faces]
+    largest = [_sides(faces).max() for faces in detections if faces]
     if largest and np.median(largest) * usual / max(frames[0].size) > _LARGEST_FACE:
         halved = _scan(frames, detector, usual // 2)
         detections = [small or large for small, large in zip(halved, detections, strict=True)]
@@ -46,7 +66,11 @@ def find_people(frames: Sequence[Picture], detector: FaceDetector) -> list[Track
                 detections[position] = faces
             if not any(found):
                 break
-    return link(detections, backend.confident)
+    return detections
+
+
+def _sides(faces: Faces) -> np.ndarray:
+    return (faces.boxes[:, 2:] - faces.boxes[:, :2]).max(axis=1)
 
 
 def _scan(frames: Sequence[Picture], detector: FaceDetector, long_side: int) -> list[Faces]:

@@ -42,14 +42,19 @@ class _TableMisledError(Exception):
     """The decoder did not give the frames that the packets promised."""
 
 
-def read_frames(path: StrPath, count: int = 32, *, indices: Sequence[int] | None = None, threads: int = 0) -> Frames:
+def read_frames(
+    path: StrPath, count: int = 32, *, indices: Sequence[int] | None = None, span: float = 1.0, threads: int = 0
+) -> Frames:
     """Read `count` evenly spaced frames, or those at `indices`, with the pixels that a full decode gives.
 
     A clip with fewer than `count` frames gives each once. `indices` may repeat and come in any order.
+    A `span` under 1 spreads the frames over that first share of each keyframe interval alone, and decodes no more.
     `threads` is the number of cores to decode on: 0 uses them all, and 1 is best when reading many files at once.
     """
+    if not 0 <= span <= 1 or (span < 1 and indices is not None):
+        raise ValueError("span runs from 0 to 1, and does not go with indices")
     if indices is None:
-        return _read(Path(path), evenly(count), _stack, threads=threads)
+        return _read(Path(path), evenly(count), _stack, span=span, threads=threads)
     asked = np.array([operator.index(index) for index in indices])
     if len(asked) == 0:
         raise ValueError("indices is empty")

@@ -64,3 +64,12 @@ WEIGHTS = {
         "ed6fa7d45a5179f03cb5ce82c73b0c6711372968e53782e88395acee88d319e1",
     ),
 }
+
+
+def detector_files(detector: str | None) -> list[Path]:
+    """What a run must hold in order to use the detector offline."""
+    return [WEIGHTS[detector].find()] if detector in WEIGHTS else []
+
+
+def detector_packages(detector: str | None) -> list[str]:
+    return ["facenet-pytorch"] if detector == "mtcnn" else []

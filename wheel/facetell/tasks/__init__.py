@@ -6,10 +6,16 @@ from typing import Any, cast
 from facetell.engine.settings import override
 from facetell.engine.task import Task
 from facetell.errors import unknown
+from facetell.tasks.attribution.recipes import RECIPES as ATTRIBUTION_RECIPES
 from facetell.tasks.deepfake.recipes import RECIPES as DEEPFAKE_RECIPES
 from facetell.tasks.deepfake.task import Deepfake
+from facetell.tasks.keypoints.recipes import RECIPES as KEYPOINT_RECIPES
 
-RECIPES = {Deepfake.name: DEEPFAKE_RECIPES}
+RECIPES: dict[str, Mapping[str, Task]] = {
+    "deepfake": DEEPFAKE_RECIPES,
+    "attribution": ATTRIBUTION_RECIPES,
+    "keypoints": KEYPOINT_RECIPES,
+}
 
 
 def recipe(task: str, name: str = "quick", settings: Mapping[str, Any] | None = None) -> Task:

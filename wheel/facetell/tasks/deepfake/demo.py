@@ -6,25 +6,18 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from matplotlib.cbook import get_sample_data
 
+from facetell.engine.layout import NOTICE_FILE
 from facetell.files import write_csv, write_json
 from facetell.machine import core_count
 from facetell.media.blend import face_outline, self_blend
 from facetell.media.encode import write_video
-from facetell.media.images import read_image
-from facetell.tasks.deepfake.sources import NOTICE_FILE
+from facetell.media.portrait import FACE, portrait
 
 _NOTICE = "This model learned the demo's synthetic clips. It is good for those clips only, not for real videos."
-_FACE = np.array([165.0, 105.0, 360.0, 335.0])  # in the portrait
 _SIZE = (256, 192)
 _LENGTH = 24
 _STRENGTH = 2.0  # blatant, so that a tiny network learns it in a minute
-
-
-def portrait() -> np.ndarray:
-    """The US Navy's photo of Grace Hopper, which matplotlib ships."""
-    return read_image(Path(get_sample_data("grace_hopper.jpg", asfileobj=False)))
 
 
 def clip(scene: int, swap: int | None = None, strength: float = _STRENGTH) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -34,11 +27,11 @@ def clip(scene: int, swap: int | None = None, strength: float = _STRENGTH) -> It
     mask = np.zeros(photo.shape[:2], np.uint8)
     if swap is not None:
         faking = np.random.default_rng([scene, swap])
-        photo, mask = self_blend(photo, face_outline(_FACE, faking), faking, strength)
+        photo, mask = self_blend(photo, face_outline(FACE, faking), faking, strength)
     photo = cv2.GaussianBlur(photo, (0, 0), 0.8)  # against aliasing in the warp
     # The camera drifts from one pose to another: the face's place, its tilt and the zoom.
     poses = rng.uniform((0.38, 0.42, -8, 0.3), (0.62, 0.58, 8, 0.42), (2, 4))
-    centre, step = (_FACE[:2] + _FACE[2:]) / 2, rng.choice([-1, 1])
+    centre, step = (FACE[:2] + FACE[2:]) / 2, rng.choice([-1, 1])
     for x, y, tilt, zoom in np.linspace(poses[0], poses[1], _LENGTH):
         camera = cv2.getRotationMatrix2D(centre.tolist(), tilt, zoom)
         camera[:, 2] += np.multiply((x, y), _SIZE) - centre

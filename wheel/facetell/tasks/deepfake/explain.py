@@ -13,6 +13,7 @@ from facetell.engine import page
 from facetell.engine.predictor import usual_effort
 from facetell.engine.run import Run
 from facetell.engine.runtime import load_network
+from facetell.engine.task import Item
 from facetell.machine import core_count
 from facetell.tasks.deepfake.footage import FaceViews
 from facetell.tasks.deepfake.gallery import overlay
@@ -26,7 +27,7 @@ _CAUTION = (
 
 
 def explain(run: Run, task: Deepfake, path: Path, out: Path, runtime: str) -> Verdict:
-    views = task.viewer(run.folder)(task.read(path, usual_effort([run]), core_count()))
+    views = task.viewer(run.folder)(task.read(Item(path), usual_effort([run]), core_count()))
     outputs = [load_network(run, member, runtime, core_count())(views.pixels) for member in run.members]
     verdict = task.answer(task.shrink * np.mean([task.pool(views, output) for output in outputs], axis=0))
     logits = task.shrink * np.mean(outputs, axis=0)

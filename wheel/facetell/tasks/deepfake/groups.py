@@ -4,9 +4,8 @@ from pathlib import PurePosixPath
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
+from facetell.engine.folds import join_groups
 from facetell.media.images import PICTURE_SUFFIXES
 
 _BLOCKS = 20
@@ -48,17 +47,6 @@ def groups_from_names(table: pd.DataFrame) -> pd.Series:
     # The fake `000_003` belongs with the real `000`.
     source = groups.str.split("_").str[0]
     return source.where(source.isin(set(groups[table["target"] == 0])), groups)
-
-
-def join_groups(groups: pd.Series, ties: pd.Series) -> np.ndarray:
-    """Merge the groups whose items share a tie. A merged group takes the first of its names."""
-    group_codes, names = pd.factorize(groups, sort=True)
-    tie_codes, _ = pd.factorize(ties)
-    nodes = len(names) + len(ties)
-    edges = coo_array((np.ones(len(groups), bool), (group_codes, len(names) + tie_codes)), shape=(nodes, nodes))
-    _, components = connected_components(edges, directed=False)
-    _, first = np.unique(components, return_index=True)
-    return np.asarray(names)[first[components[group_codes]]]
 
 
 def fold_groups(table: pd.DataFrame, folds: int) -> np.ndarray:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from facetell import ranks
 from facetell.engine.workers import DEFAULT_TIMEOUT, Workers
 from facetell.errors import FacetellError, ItemError
 from facetell.files import as_text, fingerprint, stamp, write_csv
@@ -44,6 +45,7 @@ def prepare(task: Deepfake, data: Path, folder: Path, workers: int | None = None
     pictures = table["path"].map(lambda path: is_picture(Path(path)))
     margin = _margin_of_crops(table.loc[pictures, "path"], detector, task.pictures)
     cache = Cache(folder.absolute(), detector, task.cache_frames, task.cache_margin, margin)
+    ranks.gathered()  # no rank takes a cache that another has just begun for an interrupted one
     cache.begin()
 
     in_place = pictures & (margin is not None)
@@ -120,9 +122,10 @@ def _check_crops(table: pd.DataFrame) -> Failures:
             return error.status, error.reason
         return None
 
+    paths = dict(ranks.own(table[["id", "path"]].to_numpy().tolist()))
     with ThreadPoolExecutor(core_count()) as pool:
-        problems = progress("checking crops", len(table), pool.map(problem, table["path"]), unit="file")
-        return {name: found for name, found in zip(table["id"], problems, strict=True) if found}
+        problems = progress("checking crops", len(paths), pool.map(problem, paths.values()), unit="file")
+        return ranks.merged({name: found for name, found in zip(paths, problems, strict=True) if found})
 
 
 def _extract(table: pd.DataFrame, cache: Cache, count: int | None) -> dict[Path, tuple[str, str]]:
@@ -133,16 +136,20 @@ def _extract(table: pd.DataFrame, cache: Cache, count: int | None) -> dict[Path,
     ]
     # A fake whose original was lost to a hang or a crash has no mask yet, so it is done again along with it.
     jobs = [job for job in jobs if not job.entry.exists() or (job.original and not job.original.exists())]
-    lost = {}
-    start = partial(Extractor, cache.detector, cache.frames, cache.margin)
-    with Workers(start, len(jobs), count) as workers, progress("finding faces", len(jobs), unit="file") as bar:
-        for needs_original in (False, True):  # originals first: their fakes reuse their boxes
-            for outcome in workers.map([job for job in jobs if bool(job.original) == needs_original], DEFAULT_TIMEOUT):
+    lost: dict[Path, tuple[str, str]] = {}
+    ranks.gathered()  # every rank has listed the same jobs before any entry appears
+    # Originals first: their fakes reuse their boxes.
+    turns = [ranks.own([job for job in jobs if bool(job.original) == is_fake]) for is_fake in (False, True)]
+    start, own = partial(Extractor, cache.detector, cache.frames, cache.margin), sum(map(len, turns))
+    with Workers(start, own, count) as workers, progress("finding faces", own, unit="file") as bar:
+        for turn in turns:
+            for outcome in workers.map(turn, DEFAULT_TIMEOUT):
                 if outcome.status == "error":
                     raise FacetellError(outcome.reason)
                 if outcome.status != "ok":
                     lost[outcome.job.entry] = outcome.status, outcome.reason
                 bar.update()
+            lost = ranks.merged(lost)
     return lost
 
 

@@ -9,6 +9,7 @@ _DFDC_B4 = Deepfake(
     encoder="tf_efficientnet_b4.ns_jft_in1k",
     size=320,
     detector="retinaface",
+    augment="heavy",
     training=Training(
         epochs=20, batch_size=24, optimizer="radam", learning_rate=2e-4, weight_decay=0, schedule="plateau"
     ),
@@ -22,6 +23,7 @@ RECIPES = {
         encoder="vit_small_patch14_dinov2.lvd142m",
         size=224,
         trainable="norms",
+        augment="heavy",
         training=Training(weight_decay=0),
     ),
     # Small enough to learn the demo's clips from nothing, with nothing to download.

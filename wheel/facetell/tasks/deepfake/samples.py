@@ -15,7 +15,7 @@ import pandas as pd
 from facetell.media.augment import augment
 from facetell.media.blend import face_outline, self_blend
 from facetell.media.images import centre_square, read_image, resize
-from facetell.media.ops import OPS, Op, mixed
+from facetell.media.ops import Op, mixed, training_ops
 from facetell.tasks.deepfake.entry import Entry
 from facetell.tasks.deepfake.masks import difference_mask
 
@@ -36,8 +36,9 @@ class FaceSamples:
         self._task = task
         self._augmented = augmented
         self._rows = table[["path", "entry", "original_path", "target"]].to_numpy()
-        self._ops = [op for op in OPS.values() if op.name not in task.held_out_ops and not op.rewrite] + list(own_ops)
+        self._ops = training_ops(task.held_out_ops, own_ops)
         self._self_blend = task.self_blend if augmented else 0.0
+        self._outliner = next(iter(table.get("outliner", ())), None)  # a picture and a box → the face's points
         real, fake = np.bincount(table["target"], minlength=2)
         sizes = np.array([real * (1 - self._self_blend), fake + real * self._self_blend])
         # Both classes weigh the same in all, and no sample is thrown away to that end.
@@ -54,19 +55,20 @@ class FaceSamples:
         else:
             (rgb, mask), margin = _ready_made_face(path, original_path if task.mask_weight else ""), task.margin
         if target == 0 and rng.random() < self._self_blend:
-            (rgb, mask), target = self_blend(rgb, face_outline(_face_box(len(rgb), margin), rng), rng), 1
+            box = _face_box(len(rgb), margin)
+            outline = self._outliner(rgb, box) if self._outliner else face_outline(box, rng)
+            (rgb, mask), target = self_blend(rgb, outline, rng), 1
         # A fake's empty mask says that the change was too faint to see, not that there was none.
         masked = target == 0 or (mask is not None and mask.any())
         mask = np.zeros(rgb.shape[:2], np.uint8) if mask is None else mask
 
         share = (1 + task.margin) / (1 + margin)  # of the stored crop that the network is to see
         if self._augmented:
-            heavy = task.augment == "heavy"
-            if heavy and rng.random() < task.test_ops:
+            if task.augment != "flip" and rng.random() < task.test_ops:
                 # Cropping a whole frame leaves the face that is then found in it as it was.
                 damage = mixed([op for op in self._ops if not (entry and op.name == "crop")], rng)
                 rgb, mask = centre_square(damage(rgb)), centre_square(damage(mask, mask=True))
-            rgb, mask = augment(*_scaled(rgb, mask, round(task.size / share)), task.size, rng, heavy=heavy)
+            rgb, mask = augment(*_scaled(rgb, mask, round(task.size / share)), task.size, rng, task.augment)
         else:
             rgb, mask = _scaled(centre_square(rgb, share), centre_square(mask, share), task.size)
         return {

@@ -9,21 +9,20 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from facetell.engine.tables import read_table
+from facetell.engine.folds import join_groups
+from facetell.engine.layout import TEST_FOLDERS, notice_in
+from facetell.engine.locate import portable
+from facetell.engine.tables import GROUP, LABEL, PATH, read_records, require_unique
 from facetell.errors import FacetellError
 from facetell.files import list_files
 from facetell.media.images import PICTURE_SUFFIXES
 from facetell.media.video import VIDEO_SUFFIXES
-from facetell.tasks.deepfake.groups import groups_from_names, join_groups, originals_from_names
+from facetell.tasks.deepfake.groups import groups_from_names, originals_from_names
 
 log = logging.getLogger(__name__)
 
-NOTICE_FILE = "facetell-notice.txt"
 _CLASSES = {"real": 0, "fake": 1}
 _LABELS = _CLASSES | {"0": 0, "1": 1, "0.0": 0, "1.0": 1}
-_PATH_COLUMNS = ("path", "filepath", "file", "filename", "video", "image")
-_LABEL_COLUMNS = ("label", "target", "class")
-_HELD_BACK = {"val", "valid", "validation", "test"}
 
 
 class _Item(NamedTuple):
@@ -66,7 +65,7 @@ def _from_dfdc(root: Path, metadata: list[Path]) -> Iterator[_Item]:
     copies = Counter(name for entries in parts.values() for name in entries)
     for folder, entries in parts.items():
         part = folder.relative_to(root).as_posix()
-        notice = (folder / NOTICE_FILE).read_text("utf-8").strip() if (folder / NOTICE_FILE).exists() else ""
+        notice = notice_in(folder)
         for name, (target, original) in entries.items():
             name_id, original_id = (f"{part}/{file}" if copies[file] > 1 else file for file in (name, original))
             yield _Item(name_id, f"{folder}/{name}", target, original_id, original or name, part, notice)
@@ -86,7 +85,7 @@ def _read_metadata(file: Path) -> dict[str, tuple[int, str]]:
 def _from_folders(root: Path, files: list[Path]) -> Iterator[_Item]:
     names = [path.relative_to(root) for path in files]
     splits = {name.parts[0].lower() for name in names}
-    held_back = splits & _HELD_BACK if splits - _HELD_BACK else set()
+    held_back = splits & TEST_FOLDERS if splits - TEST_FOLDERS else set()
     if held_back:
         log.warning("%s: leaving %s out of training", root, " and ".join(sorted(held_back)))
     unlabelled = 0
@@ -102,29 +101,13 @@ def _from_folders(root: Path, files: list[Path]) -> Iterator[_Item]:
 
 
 def _from_csv(file: Path) -> Iterator[_Item]:
-    table = read_table(
-        file,
-        lambda cells, _: any(name in cells for name in _PATH_COLUMNS) and any(name in cells for name in _LABEL_COLUMNS),
-        "the columns path and label",
-    )
-    header = [name.lower() for name in table.header]
-    path_column, label_column = (next(filter(header.__contains__, names)) for names in (_PATH_COLUMNS, _LABEL_COLUMNS))
-    lines: dict[str, int] = {}
-    for line, cells in table.rows.items():
-        row = dict(zip(header, cells, strict=True))
-        for column in (path_column, "group"):
-            if row.get(column) == "":
-                raise FacetellError(f"{file}, line {line}: the {column} is empty")
-        name = _portable(row[path_column])
-        if lines.setdefault(name, line) != line:
-            raise FacetellError(f"{file}, line {line}: {name} is already on line {lines[name]}")
-        target = _target(row[label_column], file, f"line {line}")
-        original = _portable(row["original"]) if target and row.get("original") else ""
-        yield _Item(name, str(file.parent / name), target, original, row.get("group", ""))
-
-
-def _portable(path: str) -> str:
-    return Path(path.replace("\\", "/")).as_posix()
+    records = read_records(file, [PATH, LABEL], [GROUP])
+    names = {line: portable(row["path"]) for line, row in records.items()}
+    require_unique(file, names)
+    for line, row in records.items():
+        target = _target(row["label"], file, f"line {line}")
+        original = portable(row["original"]) if target and row.get("original") else ""
+        yield _Item(names[line], str(file.parent / names[line]), target, original, row.get("group", ""))
 
 
 def _target(label: str, file: Path, where: str) -> int:

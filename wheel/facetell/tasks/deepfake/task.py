@@ -9,41 +9,36 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
-from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from pydantic.dataclasses import dataclass
 
-from facetell.engine.task import Effort, Samples
+from facetell.engine.fields import Colour, Detector, OpNames, Share, Side
+from facetell.engine.listing import read_listing
+from facetell.engine.task import Effort, Item, Network, Samples
 from facetell.engine.training import STRICT, Training
 from facetell.media.faces import FaceDetector
 from facetell.media.images import PICTURE_SUFFIXES
-from facetell.media.ops import Damage, Op, op_named
+from facetell.media.ops import Damage, Op
 from facetell.media.video import VIDEO_SUFFIXES
-from facetell.media.weights import WEIGHTS
+from facetell.media.weights import detector_files, detector_packages
 from facetell.tasks.deepfake.footage import FaceViews, Footage, view_faces
 
 if TYPE_CHECKING:
     from pandas import DataFrame
     from torch import Tensor, nn
 
+    from facetell.engine.findings import Findings
+    from facetell.engine.run import Run
+    from facetell.engine.trial import Trial
+
 CLIP = 1e-3  # one confident mistake then costs 6.9 in log loss, not infinity
-
-
-def _listed(value: Any) -> Any:
-    return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
-
-
-def _known_ops(names: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(op_named(name).name for name in names)
-
-
-Colour = Annotated[tuple[float, ...], BeforeValidator(_listed), Field(min_length=3, max_length=3)]
-OpNames = Annotated[tuple[str, ...], BeforeValidator(_listed), AfterValidator(_known_ops)]
-Share = Annotated[float, Field(ge=0, le=1)]
 
 
 @dataclass(frozen=True)
 class Verdict:
     probability: float  # of a fake
+    details: ClassVar[tuple[()]] = ()
+    shown: ClassVar[tuple[()]] = ()
 
     @property
     def cells(self) -> tuple[float]:
@@ -58,21 +53,24 @@ class Deepfake:
     classes: ClassVar[tuple[str, ...]] = ("real", "fake")
     suffixes: ClassVar[frozenset[str]] = VIDEO_SUFFIXES | PICTURE_SUFFIXES
     columns: ClassVar[tuple[str, ...]] = ("filename", "label")
-    fallback: ClassVar[tuple[Any, ...]] = (0.5,)
+    answers_faces: ClassVar[bool] = False
+    details: ClassVar[str] = ""
+    caveat: ClassVar[str] = ""
+    meaning: ClassVar[None] = None
 
     encoder: str = "efficientnet_b0.ra_in1k"
     pretrained: bool = True
-    size: Annotated[int, Field(ge=32, le=2048)] = 160
+    size: Side = 160
     mean: Colour | None = None
     std: Colour | None = None
 
-    detector: Literal["yunet", "retinaface", "mtcnn"] | None = None
+    detector: Detector | None = None
     pictures: Literal["photos", "crops"] | None = None
     cache_frames: PositiveInt = 20
     cache_margin: Annotated[float, Field(ge=0, le=4)] = 1.0
     margin: NonNegativeFloat = 0.7
 
-    augment: Literal["heavy", "flip"] = "heavy"
+    augment: Literal["heavy", "light", "flip"] = "light"
     test_ops: Share = 0.5
     held_out_ops: OpNames = ()
     self_blend: Annotated[float, Field(ge=0, lt=1)] = 0.0
@@ -83,8 +81,12 @@ class Deepfake:
     frames: PositiveInt = 30
     shrink: PositiveFloat = 1.0
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.size, self.size
+
     def gather(self, data: Path, cache: Path) -> tuple[Self, DataFrame]:
-        from facetell.models.classifier import published_config
+        from facetell.models.encoder import published_config
         from facetell.tasks.deepfake.gather import gather
 
         published = published_config(self.encoder)
@@ -120,19 +122,25 @@ class Deepfake:
         return label_and_mask_loss(trainee, batch, self.mask_weight)
 
     def assets(self) -> list[Path]:
-        return [WEIGHTS[self.detector].find()] if self.detector in WEIGHTS else []
+        return detector_files(self.detector)
 
     def packages(self) -> list[str]:
-        return ["av", "facenet-pytorch"] if self.detector == "mtcnn" else ["av"]
+        return detector_packages(self.detector)
 
-    def read(self, path: Path, effort: Effort, threads: int, damage: Damage | None = None) -> Footage:
-        return Footage.read(path, effort.frames, effort.span, threads, damage)
+    def listed(self, listing: Path) -> list[tuple[str, Item]]:
+        return read_listing(listing, self.suffixes)
+
+    def read(self, item: Item, effort: Effort, threads: int, damage: Damage | None = None) -> Footage:
+        return Footage.read(item.path, effort.frames, effort.span, threads, damage)
 
     def viewer(self, assets: Path) -> Callable[[Footage], FaceViews]:
         detector = FaceDetector(self.detector, weights=assets)
         return partial(
             view_faces, detector=detector, margin=self.margin, size=self.size, crops=self.pictures == "crops"
         )
+
+    def score(self, views: FaceViews, network: Network) -> np.ndarray:
+        return self.pool(views, network(views.pixels))
 
     def pool(self, views: FaceViews, outputs: np.ndarray) -> np.ndarray:
         """Average each person's frames. A video is as fake as its most suspect person."""
@@ -142,5 +150,13 @@ class Deepfake:
         fake = np.clip((1 + np.tanh(scores / 2)) / 2, CLIP, 1 - CLIP)  # the sigmoid, in a form that cannot overflow
         return np.concatenate([1 - fake, fake], axis=-1)
 
+    def fallback(self, item: Item | None) -> np.ndarray:
+        return np.zeros(1)
+
     def answer(self, score: np.ndarray) -> Verdict:
         return Verdict(float(self.probabilities(score)[1]))
+
+    def judge(self, runs: Sequence[Run], trial: Trial, *, calibrate: bool) -> Findings:
+        from facetell.engine.classification.findings import ClassFindings
+
+        return ClassFindings.of(runs, trial, calibrate)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from facetell.engine.metrics import balanced_mean, log_losses
-from facetell.engine.task import Task
+from facetell.engine.classification.metrics import balanced_mean, log_losses
+from facetell.engine.task import Classifying
 
 # Never above 1: a real test holds damage that no simulation foresaw, and there confidence is the costly mistake.
 # Tried one by one, because clipping gives the loss flat stretches on which a line search goes astray.
@@ -11,7 +11,7 @@ _CANDIDATES = (np.arange(1, 51) / 50).tolist()
 _PARTS = 5
 
 
-def fit_shrink(task: Task, scores: np.ndarray, targets: np.ndarray) -> float:
+def fit_shrink(task: Classifying, scores: np.ndarray, targets: np.ndarray) -> float:
     """The factor with the least log loss at equal class priors. `scores` are (repeats, items, outputs)."""
     logits, labels = np.nan_to_num(scores).reshape(-1, scores.shape[-1]), np.tile(targets, len(scores))
 
@@ -21,7 +21,7 @@ def fit_shrink(task: Task, scores: np.ndarray, targets: np.ndarray) -> float:
     return float(min(reversed(_CANDIDATES), key=loss))
 
 
-def cross_fitted_shrink(task: Task, scores: np.ndarray, targets: np.ndarray, groups: np.ndarray) -> np.ndarray:
+def cross_fitted_shrink(task: Classifying, scores: np.ndarray, targets: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """A factor for each item, fitted on other groups than its own, so that the reported gain is a true one."""
     parts = np.random.default_rng(0).permutation(groups.max() + 1)[groups] % _PARTS
     shrinks = np.ones(len(targets))

@@ -1,0 +1,95 @@
+"""Reading labelled pictures, and what the audit says of them."""
+
+import shutil
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from facetell import FacetellError, tasks
+from facetell.media.images import resize
+from facetell.tasks.attribution.sources import other_pictures, training_pictures
+
+
+def picture(path, seed=0, side=64, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    rgb = resize(np.random.default_rng(seed).integers(0, 256, (8, 8, 3), np.uint8), (side, side))
+    Image.fromarray(rgb).save(path, **options)
+
+
+def gather(data):
+    return tasks.recipe("attribution", "demo").gather(data, data / ".cache")
+
+
+@pytest.fixture(scope="module")
+def competition(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("competition")
+    for number in range(3):
+        picture(folder / f"Data/Data/Training/{number}.png", number)
+    return folder
+
+
+@given(
+    separator=st.sampled_from(",;\t"),
+    header=st.sampled_from([("ID", "path", "y"), ("id", "PATH", "Label"), ("Id", "filename", "target")]),
+    title=st.sampled_from(["", "\ufeff", "Training set\n\n"]),
+    slash=st.sampled_from("/\\"),
+    decimals=st.sampled_from(["", ".0"]),
+    names=st.sampled_from(["a\nb\nc\n", "0: a\n1: b\n2: c", "id,name\n2,c\n1,b\n0,a\n\n", "\ufeff0 a\r\n1 b\r\n2 c"]),
+)
+def test_the_competitions_layout_however_it_was_saved(competition, separator, header, title, slash, decimals, names):
+    rows = [header, *((f"00{n}", slash.join(["Data", "Training", f"{n}.png"]), f"{2 - n}{decimals}") for n in range(3))]
+    (competition / "training.csv").write_text(title + "\n\n".join(map(separator.join, rows)), "utf-8")
+    (competition / "sources.txt").write_text(names, "utf-8")
+    table, classes, labels = training_pictures(competition, ())
+    assert (classes, labels, table["target"].tolist()) == (("a", "b", "c"), ("0", "1", "2"), [2, 1, 0])
+    assert table["path"].tolist() == [str(competition / f"Data/Data/Training/{n}.png") for n in range(3)]
+
+
+def test_folders_keep_a_prompt_together_and_their_test_split_apart(tmp_path):
+    for name in ("train/10/cat.png", "train/9/cat.JPG", "train/9/dog.webp", "train/9/._dog.png", "test/10/fox.png"):
+        picture(tmp_path / name)
+    table, classes, labels = training_pictures(tmp_path, ())
+    assert classes == labels == ("9", "10")
+    assert table[["target", "group"]].to_numpy().tolist() == [[1, "cat"], [0, "cat"], [0, "dog"]]
+    assert other_pictures(tmp_path, classes, labels)[["id", "target"]].to_numpy().tolist() == [["10/fox.png", 1]]
+    with pytest.raises(FacetellError, match="does not know the class '10'"):
+        other_pictures(tmp_path / "train", ("9", "8"), ("9", "8"))
+
+
+def test_clean_data_draws_no_warning(tmp_path, caplog):
+    for number in range(60):
+        picture(tmp_path / "ab"[number % 2] / f"{number}.jpg", number, 64 + number % 3 * 8, quality=70 + number % 5)
+    assert gather(tmp_path)[1]["group"].nunique() == 60
+    assert not [record for record in caplog.records if record.levelname == "WARNING"]
+
+
+@pytest.mark.parametrize(
+    ("trait", "suffix", "options"),
+    [("size", "jpg", {"side": 80}), ("file format", "png", {}), ("JPEG quality", "jpg", {"quality": 50})],
+)
+def test_a_shortcut_is_named(trait, suffix, options, tmp_path, caplog):
+    for number in range(20):
+        picture(tmp_path / f"a/{number}.jpg", number)
+        picture(tmp_path / f"b/{number}.{suffix}", 100 + number, **options)
+    gather(tmp_path)
+    assert f"The {trait} alone tells the class 100%" in caplog.text
+
+
+def test_bad_blank_and_duplicate_pictures_are_named_and_duplicates_share_a_group(tmp_path, caplog):
+    for number in range(8):
+        picture(tmp_path / "ab"[number % 2] / f"{number}.png", number, 128)
+    picture(tmp_path / "b/copy.jpg", 0, 192, quality=85)
+    Image.new("L", (64, 64)).save(tmp_path / "a/black.png")
+    shutil.copy(tmp_path / "a/black.png", tmp_path / "b/dark.png")
+    (tmp_path / "a/cut.png").write_bytes((tmp_path / "a/0.png").read_bytes()[:500])
+    groups = gather(tmp_path)[1].set_index("id")["group"]
+    assert groups["b/copy.jpg"] == groups["a/0.png"]
+    assert (len(groups), groups.nunique()) == (11, 10)
+    assert all(
+        text in caplog.text for text in ("a/cut.png (cannot read", "a/black.png, b/dark.png", "b/copy.jpg = a/0.png")
+    )
+    picture(tmp_path / "a/cut.png", 50)
+    assert len(gather(tmp_path)[1]) == 12

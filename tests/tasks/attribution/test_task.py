@@ -1,0 +1,120 @@
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.optimize import linear_sum_assignment
+
+import facetell
+from facetell import tasks
+from facetell.engine import train
+from facetell.engine.run import Run
+from facetell.tasks.attribution.answer import balance
+from facetell.tasks.attribution.demo import make_data
+from facetell.tasks.attribution.views import view_picture
+
+TASK = tasks.recipe("attribution", "demo", {"classes": "a,b,c", "labels": "0,1,2"})
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("generators")
+    make_data(folder, train_scenes=12, test_scenes=3)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def staged(data, tmp_path_factory):
+    """A run of two stages and two folds, and the rows that each of its models trained on."""
+    seen, fit = [], train.fit
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            train, "fit", lambda task, trainee, rows, *a, **k: seen.append(rows) or fit(task, trainee, rows, *a, **k)
+        )
+        options = {"settings": {"folds": 2, "epochs": 8}, "unlabelled": data / "test.csv", "thresholds": [0.27]}
+        folder = tmp_path_factory.mktemp("staged")
+        run = facetell.train("attribution", data, folder, recipe="demo", **options)
+        assert facetell.train("attribution", data, folder, recipe="demo", **options) == run
+    return run, seen
+
+
+def test_each_student_learns_what_its_own_folds_teacher_was_sure_of(staged, data):
+    run, seen = staged
+    teacher = Run.open(run.folder / "stage1", tasks.task_type)
+    assert len(seen) == 4
+    for member, labelled, both in zip(teacher.members, seen[:2], seen[2:], strict=True):
+        alone = facetell.load(replace(teacher, members=(member,)))
+        answers = {str(path): alone.predict(path) for path in (data / "Data/Test").iterdir()}
+        sure = {path: answer.index for path, answer in answers.items() if max(answer.probabilities.values()) >= 0.27}
+        assert sure
+        assert dict(both.loc[both["pseudo"], ["path", "target"]].to_numpy().tolist()) == sure
+        assert both.loc[~both["pseudo"], "id"].tolist() == labelled["id"].tolist()
+        assert len(pd.read_csv(run.folder / f"pseudo-labels-fold{member.fold}.csv")) == len(sure)
+
+
+def test_a_pseudo_labelled_picture_is_not_augmented(staged):
+    run, seen = staged
+    rows = seen[2].groupby("pseudo").head(1)
+    samples = replace(run.task, crops=0).samples(rows, augment=True)
+    kinds = [
+        len({samples.draw(row, 0, np.random.default_rng(seed))["pixels"].tobytes() for seed in range(8)})
+        for row in (0, 1)
+    ]
+    assert kinds[0] > 2
+    assert kinds[1] == 1
+
+
+def test_a_submission_has_the_datas_labels_probabilities_and_a_fallback(staged, data, tmp_path):
+    listing = pd.read_csv(data / "test.csv").assign(path=lambda rows: f"{data}/" + rows["path"])
+    (tmp_path / "bad.png").write_text("not a picture")
+    listing.loc[0, "path"] = "bad.png"
+    listing.to_csv(tmp_path / "test.csv", index=False)
+    options = {"sample": data / "sample_submission.csv", "balanced": True}
+    summary = facetell.submit(tmp_path / "test.csv", staged[0], tmp_path / "out.csv", **options)
+    submission, chances = (pd.read_csv(tmp_path / name) for name in ("out.csv", "out.probabilities.csv"))
+    assert submission["ID"].tolist() == chances["id"].tolist() == listing["ID"].tolist()
+    assert submission["TARGET"].value_counts().to_dict() == dict.fromkeys(range(4), 3)
+    assert chances.iloc[0, 1:].tolist() == [0.25] * 4
+    answer = facetell.load(staged[0]).predict(listing["path"][1])
+    assert chances.loc[1, f"p_{answer.label}"] == pytest.approx(max(answer.probabilities.values()), abs=1e-5)
+    assert all(text in summary.text() for text in ("not a picture", "striped", "can only choose among"))
+
+
+@given(seed=st.integers(0, 1000), each=st.integers(1, 8), extra=st.integers(0, 2))
+def test_a_balanced_assignment_is_even_and_the_likeliest(seed, each, extra):
+    scores = np.random.default_rng(seed).normal(size=(3 * each + extra, 3)) + np.array([2, 0, 0])
+    chosen = np.array([answer.index for answer in balance([TASK.answer(score) for score in scores])])
+    assert np.ptp(np.bincount(chosen, minlength=3)) == bool(extra)
+    if not extra:
+        best = linear_sum_assignment(np.repeat(scores, each, axis=1), maximize=True)[1] // each
+        assert chosen.tolist() == best.tolist()
+
+
+@given(width=st.integers(1, 200), height=st.integers(1, 200), crops=st.integers(0, 10))
+def test_any_picture_has_its_views_and_their_mirrors(width, height, crops):
+    rgb = np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8)
+    direct, mirrored = view_picture(rgb, size=32, crops=crops).pixels.reshape(2, 1 + crops, 32, 32, 3)
+    assert np.array_equal(direct[:, :, ::-1], mirrored)
+    if min(width, height) >= 32:
+        assert all(crop[5].tobytes() in rgb.tobytes() for crop in direct[1:])
+
+
+@pytest.mark.parametrize("alphas", [{"mixup": 0}, {"cutmix": 0}])
+def test_mixing_moves_labels_with_pixels_and_spares_pseudo_labelled_pictures(alphas):
+    """A network that reads each class's share off the colours is then as good as a network can be."""
+    targets = torch.arange(6) % 3
+    pixels = (255 * torch.eye(3, dtype=torch.uint8))[targets][:, None, None, None].repeat(1, 2, 32, 32, 1)
+    batch, shares = {"pixels": pixels, "target": targets, "mixable": torch.arange(6) < 4}, []
+
+    def network(views):
+        shares.append(views.mean(dim=(1, 2)) / 255)
+        return (shares[-1] + 1e-9).log()
+
+    torch.manual_seed(1)
+    loss = replace(TASK, mix=1, label_smoothing=0, **{"mixup": 5, "cutmix": 5} | alphas).loss(network, batch)["loss"]
+    assert (shares[0][:8].max(dim=1).values < 1).sum() >= 6
+    assert (shares[0][8:].max(dim=1).values == 1).all()
+    assert loss.item() == pytest.approx(torch.special.entr(shares[0]).sum(dim=1).mean().item(), abs=1e-4)

@@ -1,0 +1,99 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from facetell import FacetellError, tasks
+from facetell.tasks.keypoints.demo import face
+from facetell.tasks.keypoints.layouts import LAYOUTS
+from facetell.tasks.keypoints.sources import list_faces, points_of
+
+POINTS = [[9.5, 19.5], [29.5, 4.5]]
+PTS = "version: 1\nn_points:  2\n{\n10.5 20.5\n30.5 5.5\n}\n"
+ASF = "# comment\n\n2\n#\n0 \t4 \t0.25 \t0.4 \t0 \t0 \t1\n0 4 0.75 0.1 1 0 1\n\n# host image\na.png\n"
+XML = """<dataset><images>
+<image file='a.png'><box top='1' left='2' width='30' height='40'>
+<part name='10' x='29.5' y='4.5'/>
+<part name='9' x='9.5' y='19.5'/>
+</box></image></images></dataset>"""
+
+
+def listed(folder, name, text):
+    Image.new("RGB", (40, 50)).save(folder / "a.png")
+    (folder / name).write_bytes(text.encode())
+    return list_faces(folder, test=False)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.pts", PTS),
+        ("a.PTS", "\ufeff" + PTS.replace("\n", "\r\n\r\n")),
+        ("a.asf", ASF),
+        ("labels.xml", XML),
+        ("labels.csv", "path,x0,y0,x1,y1\na.png,9.5,19.5,29.5,4.5"),
+        ("labels.csv", "Faces\n\nImage;X_2;X_10;Y_2;Y_10\nA.PNG;9,5;29,5;19,5;4,5"),
+        ("labels.csv", "file,nose_x,nose_y,chin_x,chin_y\na.png,9.5,19.5,29.5,4.5"),
+    ],
+)
+def test_every_format_gives_pixels_that_count_from_zero(name, text, tmp_path):
+    table = listed(tmp_path, name, text)
+    assert (points_of(table).tolist(), table["path"].tolist()) == ([POINTS], [str(tmp_path / "a.png")])
+    assert table["box"][0] == ("2 1 32 41" if name == "labels.xml" else "")
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("a.pts", PTS.replace("5.5", "five"), "line 5: expected two numbers"),
+        ("a.pts", PTS.replace("5.5", "nan"), "line 5: expected two numbers"),
+        ("a.pts", PTS.replace(" 2\n", " 3\n"), "line 2: announces '3' points, and 2 follow"),
+        ("a.pts", "", "line 1: expected a header"),
+        ("a.asf", ASF.replace("0.75 0.1 1 0 1", ""), "line 6: expected two numbers"),
+        ("a.xml", XML.replace("y='19.5'", ""), "line 4: expected two numbers"),
+        ("a.xml", XML.replace("width='30'", "width='0'"), "line 2: the box .* has no area"),
+        ("a.xml", XML.replace("</box>", ""), "line 5: not XML"),
+        ("a.csv", "path,x0,y0\na.png,1,2\na.png,1,\n", "line 3: expected two numbers"),
+        ("a.csv", "path,x0,y0,x1\na.png,1,2,3\n", "has x1 but no y1"),
+    ],
+)
+def test_a_malformed_annotation_names_its_file_and_line(name, text, cause, tmp_path):
+    with pytest.raises(FacetellError, match=f"{name}.*{cause}"):
+        listed(tmp_path, name, text)
+
+
+@given(cut=st.integers(0, len(XML) - 1), kind=st.sampled_from([("a.pts", PTS), ("a.asf", ASF), ("a.xml", XML)]))
+def test_a_cut_file_never_gives_a_traceback_or_fewer_points(cut, kind, tmp_path_factory):
+    try:
+        assert points_of(listed(tmp_path_factory.mktemp("cut"), kind[0], kind[1][:cut])).shape == (1, 2, 2)
+    except FacetellError as error:
+        assert kind[0] in str(error)
+
+
+def test_a_mirror_a_photo_and_a_person_each_stay_in_one_group(tmp_path):
+    together = [
+        ["lfpw/image_0001.png", "lfpw/image_0001_mirror.jpg"],
+        ["lfpw/image_0002.png"],
+        ["helen/100032540_1.jpg", "helen/100032540_2_mirror.jpg"],
+        ["07-1m.jpg", "07-6m.jpg"],
+    ]
+    rows = "".join(f"{name},1,2\n" for names in together for name in names)
+    table = listed(tmp_path, "a.csv", "path,x0,y0\n" + rows)
+    assert sorted(table.groupby("group")["id"].agg(list)) == sorted(together)
+
+
+def test_imm_validates_on_its_last_persons(tmp_path):
+    for person in range(1, 41):
+        Image.new("RGB", (40, 50)).save(tmp_path / f"{person:02}-1m.jpg")
+        (tmp_path / f"{person:02}-1m.asf").write_text(ASF)
+    for settings in ({}, {"folds": 5}):
+        _, table = tasks.recipe("keypoints", "small", settings).gather(tmp_path, tmp_path / ".cache")
+        assert table.loc[table["fold"] == 0, "group"].tolist() == [str(person) for person in range(33, 41)]
+
+
+def test_the_68_points_mirror_onto_their_other_side():
+    points = face(0)[1]
+    mirrored = (points * (-1, 1))[list(LAYOUTS[68].mirror)]
+    one, other = ((shape - shape.mean(axis=0)) @ (1, 1j) for shape in (points, mirrored))
+    assert np.abs(other * np.vdot(other, one) / np.vdot(other, other) - one).max() < 0.09 * np.ptp(one.real)

@@ -1,0 +1,1 @@
+"""How the tasks that answer with class probabilities are scored, calibrated and shown."""

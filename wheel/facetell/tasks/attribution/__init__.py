@@ -1,0 +1,1 @@
+"""Source attribution: which generator made a picture."""

@@ -1,0 +1,121 @@
+"""List labelled pictures from a folder per class, from a CSV, or from the competition's layout."""
+
+import logging
+import os
+import re
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from facetell.engine.layout import notice_in, one_split
+from facetell.engine.locate import Locator, folded, portable
+from facetell.engine.tables import GROUP, LABEL, PATH, read_records, read_text, require_unique
+from facetell.errors import FacetellError, unknown
+from facetell.files import list_files
+from facetell.media.images import PICTURE_SUFFIXES
+
+log = logging.getLogger(__name__)
+
+_TABLES = ("training.csv", "train.csv")
+_NAMES_FILE = "sources.txt"
+_LABEL = (*LABEL, "source", "generator")
+
+
+def training_pictures(data: Path, only: Sequence[str]) -> tuple[pd.DataFrame, tuple[str, ...], tuple[str, ...]]:
+    """The table, the classes' names, and what a submission calls each. `only` picks some of the classes."""
+    file = _table_file(data)
+    table = _from_csv(file) if file else _from_folders(data.absolute(), _pictures(data, test=False))
+    spellings = {_key(label): _whole(label) for label in reversed(table["label"].tolist())}
+    labels = sorted(spellings.values(), key=lambda label: (int(label) if label.isdecimal() else -1, label))
+    names = dict(zip(_names(file.with_name(_NAMES_FILE), labels) if file else labels, labels, strict=True))
+    if misspelt := [name for name in only if name not in names]:
+        raise unknown("class", misspelt[0], names)
+    names = {name: label for name, label in names.items() if name in (only or names)}
+    if len(names) < 2:
+        raise FacetellError(f"{data}: found {len(names)} class(es). Expected a folder for each, or a CSV")
+    targets = table["label"].map(_key).map({_key(label): target for target, label in enumerate(names.values())})
+    table = table.assign(target=targets, notice=notice_in(file.parent if file else data)).dropna(subset="target")
+    return table.astype({"target": int}).sort_values("id", ignore_index=True), tuple(names), tuple(names.values())
+
+
+def other_pictures(data: Path, classes: Sequence[str], labels: Sequence[str]) -> pd.DataFrame:
+    """Labelled pictures, whose classes must be among those of a run."""
+    targets = {_key(name): target for names in (classes, labels) for target, name in enumerate(names)}
+    file = _table_file(data)
+    table = _from_csv(file) if file else _from_folders(data.absolute(), _pictures(data, test=True), targets)
+    if strangers := [label for label in table["label"].unique() if _key(label) not in targets]:
+        raise FacetellError(f"{data}: the run does not know the class {strangers[0]!r}, only {', '.join(classes)}")
+    return table.assign(target=table["label"].map(_key).map(targets))
+
+
+def _table_file(data: Path) -> Path | None:
+    if not data.exists():
+        raise FacetellError(f"{data}: no such file or folder")
+    if not data.is_dir():
+        return data
+    for pattern in ("*.[cC][sS][vV]", "*/*.[cC][sS][vV]", "*/*/*.[cC][sS][vV]"):
+        if found := sorted(path for path in data.glob(pattern) if path.name.lower() in _TABLES):
+            if len(found) > 1:
+                raise FacetellError(f"both {found[0]} and {found[1]} look like the labels. Name one")
+            return found[0]
+    return None
+
+
+def _pictures(folder: Path, *, test: bool) -> list[Path]:
+    if files := list_files(folder.absolute(), PICTURE_SUFFIXES):
+        return one_split(folder.absolute(), files, test=test)
+    raise FacetellError(f"{folder}: found no pictures")
+
+
+def _from_folders(root: Path, files: list[Path], known: Collection[str] = ()) -> pd.DataFrame:
+    """Pictures of one name in several classes are often made from one prompt, so they share a group."""
+    top = Path(os.path.commonpath([path.parent for path in files]))
+    if _key(top.name) in known and all(path.parent == top for path in files):  # other data may hold one class alone
+        top = top.parent
+    names = [path.relative_to(top) for path in files]
+    rows = [
+        (name.as_posix(), str(top / name), name.parts[0], Path(*name.parts[1:]).with_suffix("").as_posix())
+        for name in names
+        if len(name.parts) > 1
+    ]
+    if not rows:
+        raise FacetellError(f"{root}: its pictures have no labels. Expected a folder for each class, or a CSV")
+    if len(rows) < len(files):
+        log.warning("%s: %d picture(s) lie outside the classes' folders and are left out", top, len(files) - len(rows))
+    return pd.DataFrame(rows, columns=["id", "path", "label", "group"])
+
+
+def _from_csv(file: Path) -> pd.DataFrame:
+    records, locator = read_records(file, [PATH, _LABEL], [(*GROUP, "prompt")]), Locator(file, PICTURE_SUFFIXES)
+    ids = {line: portable(row["path"]) for line, row in records.items()}
+    require_unique(file, ids)
+    rows = [
+        (ids[line], str(locator.find(row["path"], line)), row["label"], row.get("group", ids[line]))
+        for line, row in records.items()
+    ]
+    return pd.DataFrame(rows, columns=["id", "path", "label", "group"])
+
+
+def _names(file: Path, labels: list[str]) -> list[str]:
+    """The generators that numbered classes stand for: a line each, in order from 0 or led by the number."""
+    if not (file.exists() and all(label.isdecimal() for label in labels)):
+        return labels
+    lines = [line.strip() for line in read_text(file).splitlines() if line.strip()]
+    numbered = [match for line in lines if (match := re.fullmatch(r"(\d+)[\s:,;.=)-]+(\S.*)", line))]
+    if len(numbered) >= max(len(lines) - 1, 2):  # all, but perhaps for a header
+        names = {int(match[1]): match[2] for match in numbered}
+    else:
+        names = dict(enumerate(lines, int(labels[-1] == str(len(lines)) and labels[0] != "0")))
+    chosen = [names.get(int(label), "") for label in labels]
+    if "" in chosen or len(set(chosen)) < len(labels):
+        raise FacetellError(f"{file}: expected a different name for each of the classes {', '.join(labels)}")
+    return chosen
+
+
+def _whole(label: str) -> str:
+    return re.sub(r"^(\d+)[.,]0+$", r"\1", label)  # a table with a gap in it is saved with 3.0 for 3
+
+
+def _key(label: str) -> str:
+    return folded(_whole(label))

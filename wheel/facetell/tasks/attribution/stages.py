@@ -1,0 +1,71 @@
+"""Pseudo-labelling: each stage's models label pictures for the next stage's, fold by fold."""
+
+import logging
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import pandas as pd
+
+from facetell.engine.run import Run
+from facetell.engine.sheet import lay_out
+from facetell.engine.submit import submit
+from facetell.engine.task import Task
+from facetell.engine.train import Additions
+from facetell.errors import FacetellError
+from facetell.files import as_text, fingerprint, stamp, write_csv
+
+log = logging.getLogger(__name__)
+
+THRESHOLDS = (0.9, 0.8)  # for stages 2 and 3
+
+
+def train_in_stages(
+    train: Callable[..., Run],
+    stages: Sequence[tuple[str, Task]],
+    thresholds: Sequence[float],
+    unlabelled: Path,
+    folder: Path,
+    deadline: float,
+) -> Run:
+    """`stages` are recipes' names and settings. The last one's run is `folder`, which holds the earlier ones."""
+    if not all(0 <= threshold < 1 for threshold in thresholds):
+        raise FacetellError(f"thresholds are probabilities from 0 to under 1, not {list(thresholds)}")
+    pool = [(name, item, stamp(item.path)) for name, item in lay_out(stages[0][1], [unlabelled], None).rows if item]
+    teacher = None
+    for number, (recipe, task) in enumerate(stages, 1):
+        log.info("Stage %d of %d", number, len(stages))
+        place = folder if number == len(stages) else folder / f"stage{number}"
+        additions = None
+        if teacher:
+            threshold = thresholds[number - 2]
+            identity = fingerprint(pool, threshold, teacher.data, replace(teacher.task, shrink=1.0))
+            additions = Additions(identity, partial(_pseudo_labelled, teacher, unlabelled, threshold, place))
+        now = time.monotonic()
+        share = (deadline - now) / (len(stages) - number + 1)
+        teacher = train(task, folder=place, recipe=recipe, deadline=now + share, additions=additions)
+    assert teacher is not None
+    return teacher
+
+
+def _pseudo_labelled(teacher: Run, unlabelled: Path, threshold: float, folder: Path, fold: int) -> pd.DataFrame:
+    # Any other fold's teacher has learned this fold's held-out labels, and would pass them on.
+    members = tuple(member for member in teacher.members if member.fold == fold)
+    alone = replace(teacher, members=members).with_shrink(1.0)
+    ledger = submit([alone], [unlabelled], out=teacher.folder / "unlabelled" / f"fold{fold}.csv").ledger
+    taken = [
+        (name, str(item.path), int(answer.index), sureness)
+        for (name, item), (_, answer, result) in zip(ledger.sheet.rows, ledger.rows(), strict=True)
+        if item and result.status == "ok" and (sureness := max(answer.probabilities.values())) >= threshold
+    ]
+    classes = teacher.task.classes
+    listed = [(as_text(name), as_text(classes[target]), round(sureness, 6)) for name, _, target, sureness in taken]
+    write_csv(folder / f"pseudo-labels-fold{fold}.csv", ["id", "class", "probability"], listed)
+    rows = pd.DataFrame(taken, columns=["id", "path", "target", "probability"]).astype({"target": int})
+    counts = ", ".join(f"{name} {(rows['target'] == target).sum()}" for target, name in enumerate(classes))
+    log.info(
+        "Fold %d takes %d of %d pictures at %g or more: %s", fold, len(rows), len(ledger.sheet.rows), threshold, counts
+    )
+    return rows.assign(pseudo=True)

@@ -1,0 +1,1 @@
+"""Facial keypoints, and morphs between faces."""

@@ -1,0 +1,108 @@
+"""The training table for a keypoint run. Each face is cut out once, since photos are slow to decode."""
+
+from __future__ import annotations
+
+import threading
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from facetell.engine.fields import Detector
+from facetell.engine.survey import survey
+from facetell.engine.task import Item
+from facetell.engine.training import Training
+from facetell.errors import FacetellError, ItemError
+from facetell.files import atomic, fingerprint, stamp
+from facetell.media import windows
+from facetell.media.faces import FaceDetector, default_detector
+from facetell.media.images import read_image
+from facetell.models.encoder import published_config
+from facetell.tasks.keypoints.layouts import LAYOUTS, OUTLINING, Layout
+from facetell.tasks.keypoints.scene import Scene
+from facetell.tasks.keypoints.sources import IMM_NAME, extent, list_faces, points_of
+
+if TYPE_CHECKING:
+    from facetell.tasks.keypoints.task import Keypoints
+
+_CONTEXT = 1.9  # times the network's window: room for the loosest box, shifted and turned
+_DETAIL = 1.2  # times the network's resolution
+
+
+def gather(task: Keypoints, data: Path, cache: Path) -> tuple[Keypoints, pd.DataFrame]:
+    table = list_faces(data, test=False)
+    task = _with_layout(task, points_of(table.head(1)).shape[1])
+    if task.frame == "face":
+        task = replace(task, detector=task.detector or cast(Detector, default_detector()))
+    if task.model == "heatmap":
+        published = published_config(task.encoder)
+        task = replace(task, mean=task.mean or published.mean, std=task.std or published.std)
+
+    settings = task.frame, task.shape, task.margin, task.detector
+    versions = [
+        fingerprint(row, stamp(Path(row.path)), settings) for row in table.drop(columns="group").itertuples(False)
+    ]
+    table = table.assign(
+        version=versions, cutout=[str(cache.absolute() / "faces" / f"{name}.jpg") for name in versions]
+    )
+    table, seen = survey(
+        table, partial(_cut_out, task, threading.local()), cache, lambda row: Path(row.cutout).exists()
+    )
+    table = table.assign(**{key: [np.array(face[key]) for face in seen] for key in ("window", "face")})
+    if task.training.holds_out and all(table["id"].str.contains(f"(?:^|/){IMM_NAME.replace('(', '(?:')}\\.")):
+        table["fold"] = _last_persons_first(table["group"], task.training)
+
+    points = points_of(table)[:, task.chosen]
+    boxes = np.array([item.box or item.near for item in map(Item.of, table.itertuples())]).reshape(-1, 2, 2)
+    shapes = (points - boxes[:, :1]) / np.diff(boxes, axis=1)
+    mean_shape, mean_box = (tuple(values.mean(axis=0).round(4).ravel().tolist()) for values in (shapes, boxes))
+    return replace(task, mean_shape=mean_shape, mean_box=mean_box), table
+
+
+def _with_layout(task: Keypoints, count: int) -> Keypoints:
+    layout = LAYOUTS.get(count, Layout())
+    mirror, eyes = task.mirror or layout.mirror, task.eyes or layout.eyes
+    if mirror and not (sorted(mirror) == list(range(count)) == [mirror[point] for point in mirror]):
+        raise FacetellError(f"mirror must pair up the points 0 to {count - 1}, each with its other side or itself")
+    if eyes and (len(set(eyes)) != 2 or len(eyes) != 2 or max(eyes) >= count):
+        raise FacetellError(f"eyes must be two of the points 0 to {count - 1}")
+    if task.points == "nose" and layout.nose is None and count > 1:
+        raise FacetellError(f"which of {count} points is the nose tip is not known. Annotate it alone, or use all")
+    return replace(task, annotated=count, mirror=mirror, eyes=eyes)
+
+
+def _cut_out(task: Keypoints, own: threading.local, row: Any) -> dict[str, Any]:
+    """Store the face with its surroundings. Gives the window that they were cut by, and the corners of the face."""
+    item, points = Item.of(row), np.array(row.target.split(), float).reshape(-1, 2)
+    rgb = read_image(item.path)
+    size = rgb.shape[1::-1]
+    if (np.abs(windows.inside(windows.whole(size), points.mean(axis=0))) > 0.5).any():
+        raise ItemError(item.path, f"its points lie outside the picture, which is {size[0]} × {size[1]}")
+    if task.frame == "picture" or len(points) >= OUTLINING:
+        face = np.reshape(extent(points), (2, 2))
+    else:
+        own.detector = getattr(own, "detector", None) or FaceDetector(task.detector)
+        face = Scene(item, rgb).boxes(lambda: own.detector)[0].reshape(2, 2)
+    if task.frame == "picture":
+        window, scale = windows.whole(size), 2.0
+    else:
+        window, scale = windows.around(face, (1 + task.margin) * _CONTEXT - 1), _CONTEXT * _DETAIL
+    with atomic(Path(row.cutout)) as scratch:
+        cutout = windows.look(rgb, window, (round(task.shape[0] * scale), round(task.shape[1] * scale)))
+        Image.fromarray(cutout).save(scratch, quality=95, subsampling=0)
+    return {"window": window.tolist(), "face": face.tolist()}
+
+
+def _last_persons_first(persons: pd.Series, training: Training) -> pd.Series:
+    """IMM's custom is to validate on its last fifth, persons 33 to 40. So that is fold 0."""
+    count = persons.nunique()
+    if count < max(training.folds, 2):
+        raise FacetellError(f"{count} person(s) are too few for {training.folds} fold(s)")
+    later = persons.astype(int).rank(method="dense", ascending=False).astype(int) - 1
+    if training.folds > 1:
+        return later * training.folds // count
+    return (later >= np.clip(round(training.held_out * count), 1, count - 1)).astype(int)

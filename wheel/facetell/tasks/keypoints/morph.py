@@ -1,0 +1,82 @@
+"""A video in which faces turn into each other."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from facetell.engine.predictor import Predictor, usual_effort
+from facetell.engine.task import ANYWHERE, Item
+from facetell.errors import FacetellError
+from facetell.files import atomic
+from facetell.machine import core_count
+from facetell.media import windows
+from facetell.media.encode import write_video
+from facetell.media.images import read_image
+from facetell.media.mesh import Mesh
+
+RATE = 25  # a whole number of hundredths of a second a frame, as GIF needs
+_MARGIN = 0.9
+_RISE = 0.08  # of the window, to take in the hair
+_HOLD = 8  # frames on each face
+
+Portrait = tuple[np.ndarray, np.ndarray]  # pixels and points
+
+
+def morph(predictor: Predictor, photos: Sequence[Path], out: Path, size: int, seconds: float) -> None:
+    """`seconds` is the time from one face to the next. Each photo's largest face is taken."""
+    if len(photos) < 2:
+        raise FacetellError("a morph needs at least two photos")
+    if out.suffix.lower() not in (".mp4", ".gif"):
+        raise FacetellError(f"{out}: a morph is written as .mp4 or .gif")
+    if not (32 <= size <= 2048 and 0 < seconds <= 60):
+        raise FacetellError("a morph's size runs from 32 to 2048, and its seconds from above 0 to 60")
+    pictures = frames([_portrait(predictor, photo, size // 2 * 2) for photo in photos], max(round(seconds * RATE), 2))
+    if out.suffix.lower() == ".gif":
+        _write_gif(out, pictures)
+    else:
+        write_video(out, pictures, rate=RATE, crf=18, preset="veryfast")
+
+
+def frames(portraits: Sequence[Portrait], steps: int) -> Iterator[np.ndarray]:
+    shares = (1 - np.cos(np.linspace(0, np.pi, steps + 1)[1:-1])) / 2  # easing in and out
+    yield from [portraits[0][0]] * _HOLD
+    with ThreadPoolExecutor(core_count()) as pool:
+        for one, other in pairwise(portraits):
+            # One mesh for the whole change, or its edges would flip from frame to frame.
+            between = partial(_between, Mesh((one[1] + other[1]) / 2, len(one[0])), one, other)
+            for some in np.array_split(shares, -(-len(shares) // RATE)):  # a second at a time, to bound the memory
+                yield from pool.map(between, some)
+            yield from [other[0]] * _HOLD
+
+
+def _between(mesh: Mesh, one: Portrait, other: Portrait, share: float) -> np.ndarray:
+    first, second = mesh.warp([one, other], one[1] + share * (other[1] - one[1]))
+    return cv2.addWeighted(first, 1 - share, second, share, 0)
+
+
+def _portrait(predictor: Predictor, photo: Path, size: int) -> Portrait:
+    points = predictor.score(Item(photo, near=ANYWHERE), usual_effort(predictor.runs)).score.reshape(-1, 2)
+    if len(points) < 3:
+        raise FacetellError(f"{predictor.runs[0].folder} gives {len(points)} point(s), and a morph needs three or more")
+    rgb = read_image(photo)
+    window = windows.around(points, _MARGIN) @ windows.window((0, -_RISE), 1)
+    # Kept within the photo as far as the face allows, since nothing true can be shown of what lies outside.
+    limits, tight = np.array(rgb.shape[1::-1]), windows.around(points, 0.4)
+    side = np.clip(limits.min(), tight[0, 0], window[0, 0])
+    centre = np.clip(window[:2, 2], np.minimum(side, limits) / 2, np.maximum(limits - side / 2, limits / 2)) - 0.5
+    room = max((side - np.ptp(points, axis=0).max()) / 2 - 0.02 * side, 0)
+    window = windows.window(np.clip(centre, tight[:2, 2] - room, tight[:2, 2] + room), side)
+    inside = windows.mapped(windows.whole((size, size)), windows.inside(window, points))
+    return windows.look(rgb, window, (size, size)), inside
+
+
+def _write_gif(path: Path, pictures: Iterable[np.ndarray]) -> None:
+    first, *rest = (Image.fromarray(rgb).quantize(method=Image.Quantize.FASTOCTREE) for rgb in pictures)
+    with atomic(path) as scratch:
+        first.save(scratch, save_all=True, append_images=rest, duration=1000 // RATE, loop=0, optimize=False)

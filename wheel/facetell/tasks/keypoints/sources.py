@@ -1,0 +1,122 @@
+"""List annotated faces as a table, with the groups that keep a person or a photo in one fold."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from facetell.engine.folds import join_groups
+from facetell.engine.layout import lists_a_test_set, notice_in, one_split
+from facetell.engine.listing import LISTING_SUFFIXES
+from facetell.engine.task import ANYWHERE, Box, Item
+from facetell.errors import FacetellError, ItemError
+from facetell.files import list_files
+from facetell.media.images import PICTURE_SUFFIXES, picture_size
+from facetell.tasks.keypoints.annotations import Face, read_asf, read_listed, read_pts
+
+log = logging.getLogger(__name__)
+
+_SIDECARS = frozenset({".asf", ".pts"})
+IMM_NAME = r"(\d+)-\d[mf]"  # the person, then the pose
+_FLICKR_NAME = r"(\d{5,})_\d+"  # in Helen and AFW: the photo, then the face
+
+
+def list_faces(data: Path, *, test: bool) -> pd.DataFrame:
+    """id, path, target (the points, as text), group, and the face's `box` or else where it is `near`."""
+    data = data.absolute()
+    if not data.exists():
+        raise FacetellError(f"{data}: no such file or folder")
+    faces = _from_folder(data, test) if data.is_dir() else read_listed(data)
+    [(usual, _)] = Counter(len(face.points) for face in faces).most_common(1)
+    for face in faces:
+        if len(face.points) != usual or not usual:
+            raise FacetellError(
+                f"{face.where}: has {len(face.points)} points" + f", and most have {usual}" * bool(usual)
+            )
+    table = pd.DataFrame(
+        {
+            "id": unique_names(faces),
+            "path": [str(face.path) for face in faces],
+            "target": [" ".join(f"{value:.7g}" for value in face.points.flat) for face in faces],
+            "box": [str(face.box or "") for face in faces],
+            "near": ["" if face.box else str(extent(face.points)) for face in faces],
+            "notice": notice_in(data if data.is_dir() else data.parent),
+        }
+    )
+    photos = pd.Series([_photo(face.path, data if data.is_dir() else data.parent) for face in faces])
+    return table.assign(
+        group=join_groups(pd.Series([face.group for face in faces]).replace("", None).fillna(photos), photos)
+    )
+
+
+def listed_items(listing: Path) -> list[tuple[str, Item]]:
+    """Each row of a submission is one face, so a picture that is listed with no box stands for its largest."""
+    faces = read_listed(listing)
+    items = [Item(face.path, face.box, None if face.box else ANYWHERE) for face in faces]
+    return list(zip(unique_names(faces), items, strict=True))
+
+
+def points_of(table: pd.DataFrame) -> np.ndarray:
+    """(rows, K, 2)"""
+    return np.array([np.array(str(text).split(), float).reshape(-1, 2) for text in table["target"]])
+
+
+def extent(points: np.ndarray) -> Box:
+    return Box(*(points.min(axis=0) - 0.5).tolist(), *(points.max(axis=0) + 0.5).tolist())
+
+
+def unique_names(faces: Sequence[Face]) -> list[str]:
+    """Later faces of one picture get #2, #3 and so on."""
+    seen: Counter[str] = Counter()
+    names = []
+    for face in faces:
+        seen[face.name] += 1
+        names.append(face.name if seen[face.name] == 1 else f"{face.name}#{seen[face.name]}")
+    return names
+
+
+def _from_folder(root: Path, test: bool) -> list[Face]:
+    files = list_files(root, PICTURE_SUFFIXES | _SIDECARS | LISTING_SUFFIXES)
+    if sidecars := [path for path in files if path.suffix.lower() in _SIDECARS]:
+        pictures = {path.with_suffix(""): path for path in files if path.suffix.lower() in PICTURE_SUFFIXES}
+        chosen = one_split(root, sidecars, test=test)
+        faces = list(_from_sidecars(root, chosen, pictures))
+        if not faces:
+            raise FacetellError(f"{chosen[0]}: no picture of its name lies beside it, nor beside any other annotation")
+        if len(faces) < len(chosen):
+            log.warning("%s: %d annotation(s) have no picture and are left out", root, len(chosen) - len(faces))
+        return faces
+    lists = [
+        path for path in files if path.suffix.lower() in LISTING_SUFFIXES and "submission" not in path.name.lower()
+    ]
+    fitting = [path for path in lists if (lists_a_test_set(path) if test else "train" in path.name.lower())] or lists
+    if len(fitting) != 1:
+        found = " and ".join(map(str, fitting[:2])) + ". Name one" if fitting else "no .pts, .asf, XML or CSV file"
+        raise FacetellError(f"{root}: looking for annotations, found {found}")
+    return read_listed(fitting[0])
+
+
+def _from_sidecars(root: Path, files: list[Path], pictures: dict[Path, Path]) -> Iterator[Face]:
+    for file in files:
+        if picture := pictures.get(file.with_suffix("")):
+            if file.suffix.lower() == ".pts":
+                points = read_pts(file)
+            else:
+                try:
+                    points = read_asf(file) * picture_size(picture) - 0.5
+                except ItemError as error:
+                    log.warning("Leaving out %s", error)
+                    continue
+            yield Face(picture.relative_to(root).as_posix(), picture, points, f"{file}, line 1")
+
+
+def _photo(path: Path, root: Path) -> str:
+    """What a picture shares with its mirror image, with the other faces of its photo and, in IMM, with its person."""
+    stem = re.sub(r"(?i)[_-](mirror(ed)?|flip(ped)?)$", "", path.stem)
+    if match := re.fullmatch(IMM_NAME, stem) or re.fullmatch(_FLICKR_NAME, stem):
+        return match[1]
+    return (path.relative_to(root) if path.is_relative_to(root) else path).with_name(stem).as_posix()
