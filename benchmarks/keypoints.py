@@ -60,7 +60,7 @@ def boxes(data, folder):
         size = corners[1] - corners[0]
         for name, (*shift, scale) in CHANGES.items():
             box = corners.mean(axis=0) + size * shift + np.outer([-0.5, 0.5], size * scale)
-            found = task.score(viewer(Scene(Item(item.path, Box(*box.flat)), scene.pixels)), network).reshape(-1, 2)
+            found = task.score(viewer(Scene(Item(item.path, Box(*box.flat)), scene.photo)), network).reshape(-1, 2)
             errors[name].append(np.linalg.norm(found - truth, axis=1).mean() / np.linalg.norm(truth[45] - truth[36]))
     for name, values in errors.items():
         change = np.mean(values) / np.mean(errors["as found"]) - 1

@@ -29,6 +29,7 @@ class Toy:
     details: ClassVar = ""
     caveat: ClassVar = ""
     meaning: ClassVar = None
+    sharpest: ClassVar = 1.0
     shape: ClassVar = (8, 8)
 
     training: Training = Training(folds=2, epochs=12, batch_size=4, learning_rate=0.1)

@@ -1,9 +1,12 @@
+import cv2
 import numpy as np
 import pytest
 from PIL import Image
 
 from facetell import FacetellError
+from facetell.media import windows
 from facetell.media.images import read_image, square_around
+from facetell.media.photo import Photo
 
 RAMP = np.tile(np.arange(0, 240, 10, dtype=np.uint8), (12, 1))
 
@@ -36,3 +39,14 @@ def test_a_damaged_picture_is_named(tmp_path):
 
 def test_the_crop_is_the_box_times_one_plus_the_margin():
     assert square_around(np.array([110, 100, 190, 200]), 0.7) == (65, 65, 235, 235)
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.png"])
+@pytest.mark.parametrize("side", [50, 200, 450, 1100])
+def test_a_window_shows_the_same_place_however_coarsely_the_photo_was_decoded(name, side, tmp_path):
+    rgb = cv2.circle(np.zeros((1301, 1403, 3), np.uint8), (700, 640), side // 6, (255, 0, 0), -1)
+    Image.fromarray(rgb).save(tmp_path / name, quality=95)
+    window = windows.window((700 - side / 7, 640 + side / 9), side, 0.3)
+    moments = cv2.moments(Photo(tmp_path / name).look(window, (48, 48))[..., 0])
+    centre = np.array([moments["m10"], moments["m01"]]) / moments["m00"]
+    assert windows.mapped(window, (centre + 0.5) / 48 - 0.5) == pytest.approx((700, 640), abs=side / 800 + 0.1)

@@ -34,7 +34,7 @@ def staged(data, tmp_path_factory):
         patch.setattr(
             train, "fit", lambda task, trainee, rows, *a, **k: seen.append(rows) or fit(task, trainee, rows, *a, **k)
         )
-        options = {"settings": {"folds": 2, "epochs": 8}, "unlabelled": data / "test.csv", "thresholds": [0.27]}
+        options = {"settings": {"folds": 2, "epochs": 8}, "unlabelled": data / "test.csv", "thresholds": [0.32]}
         folder = tmp_path_factory.mktemp("staged")
         run = facetell.train("attribution", data, folder, recipe="demo", **options)
         assert facetell.train("attribution", data, folder, recipe="demo", **options) == run
@@ -48,7 +48,7 @@ def test_each_student_learns_what_its_own_folds_teacher_was_sure_of(staged, data
     for member, labelled, both in zip(teacher.members, seen[:2], seen[2:], strict=True):
         alone = facetell.load(replace(teacher, members=(member,)))
         answers = {str(path): alone.predict(path) for path in (data / "Data/Test").iterdir()}
-        sure = {path: answer.index for path, answer in answers.items() if max(answer.probabilities.values()) >= 0.27}
+        sure = {path: answer.index for path, answer in answers.items() if max(answer.probabilities.values()) >= 0.32}
         assert sure
         assert dict(both.loc[both["pseudo"], ["path", "target"]].to_numpy().tolist()) == sure
         assert both.loc[~both["pseudo"], "id"].tolist() == labelled["id"].tolist()

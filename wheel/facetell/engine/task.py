@@ -185,5 +185,7 @@ class Task(Protocol):
 
 
 class Classifying(Task, Protocol):
+    sharpest: ClassVar[float]  # the largest shrink factor that may be fitted
+
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
         """(..., outputs) scores → (..., classes) probabilities, as they would stand in a submission."""

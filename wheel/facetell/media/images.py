@@ -15,6 +15,8 @@ from facetell.errors import UnreadableError
 from facetell.files import require_content
 
 PICTURE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
+# These are the bare flags for size. With IMREAD_COLOR_RGB beside them, the picture is in colour.
+_REDUCED = {2: cv2.IMREAD_REDUCED_GRAYSCALE_2, 4: cv2.IMREAD_REDUCED_GRAYSCALE_4, 8: cv2.IMREAD_REDUCED_GRAYSCALE_8}
 _SIDEWAYS = (5, 6, 7, 8)  # EXIF orientations
 
 Rect = tuple[int, int, int, int]  # x0, y0, x1, y1
@@ -54,12 +56,15 @@ def is_picture(path: Path) -> bool:
     return path.suffix.lower() in PICTURE_SUFFIXES
 
 
-def read_image(path: Path) -> np.ndarray:
-    """An upright (H, W, 3) uint8 RGB picture, whatever its mode, depth and EXIF rotation."""
+def read_image(path: Path, step: int = 1) -> np.ndarray:
+    """An upright (H, W, 3) uint8 RGB picture, whatever its mode, depth and EXIF rotation.
+
+    With a `step` of 2, 4 or 8, a plain JPEG comes that many times smaller, and sooner. Any other picture comes whole.
+    """
     with _opened(path) as image:
         if image.format == "JPEG" and image.mode == "RGB" and _orientation(image) == 1:
             # The same pixels in little over half the time. Where it fails, Pillow says why.
-            flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
+            flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION | _REDUCED.get(step, 0)
             if (rgb := cv2.imdecode(np.fromfile(path, np.uint8), flags)) is not None:
                 return rgb
         ImageOps.exif_transpose(image, in_place=True)

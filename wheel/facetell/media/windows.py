@@ -6,10 +6,12 @@ import numpy as np
 _CORNERS = np.array([[-0.5, -0.5], [0.5, -0.5], [0.5, 0.5], [-0.5, 0.5]])
 
 
-def window(centre: np.ndarray | tuple[float, float], size: float | np.ndarray, turn: float = 0.0) -> np.ndarray:
+def window(centre: np.ndarray | tuple[float, ...], size: float | np.ndarray, turn: float = 0.0) -> np.ndarray:
     """`size` is a side, or a width and a height. `turn` is in radians, clockwise on the screen."""
     cos, sin = np.cos(turn), np.sin(turn)
-    return np.vstack([np.c_[np.array([[cos, -sin], [sin, cos]]) * size, centre], [0, 0, 1]])
+    matrix = np.array([[cos, -sin, centre[0]], [sin, cos, centre[1]], [0, 0, 1]])
+    matrix[:2, :2] *= size
+    return matrix
 
 
 def whole(size: tuple[int, ...]) -> np.ndarray:

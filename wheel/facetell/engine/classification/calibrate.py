@@ -5,9 +5,7 @@ import numpy as np
 from facetell.engine.classification.metrics import balanced_mean, log_losses
 from facetell.engine.task import Classifying
 
-# Never above 1: a real test holds damage that no simulation foresaw, and there confidence is the costly mistake.
-# Tried one by one, because clipping gives the loss flat stretches on which a line search goes astray.
-_CANDIDATES = (np.arange(1, 51) / 50).tolist()
+_STEPS = 50
 _PARTS = 5
 
 
@@ -18,7 +16,8 @@ def fit_shrink(task: Classifying, scores: np.ndarray, targets: np.ndarray) -> fl
     def loss(shrink: float) -> float:
         return balanced_mean(log_losses(task.probabilities(shrink * logits), labels), labels)
 
-    return float(min(reversed(_CANDIDATES), key=loss))
+    # Tried one by one, because clipping gives the loss flat stretches on which a line search goes astray.
+    return min((round(task.sharpest * step / _STEPS, 2) for step in range(_STEPS, 0, -1)), key=loss)
 
 
 def cross_fitted_shrink(task: Classifying, scores: np.ndarray, targets: np.ndarray, groups: np.ndarray) -> np.ndarray:

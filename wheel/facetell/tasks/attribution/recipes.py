@@ -10,6 +10,7 @@ _V2_L = Attribution(
     size=384,
     crops=0,
     mix=1.0,
+    shrink=1.0,
     training=Training(epochs=20, batch_size=16, accumulate=2, learning_rate=3e-4, ema=0.99),
 )
 

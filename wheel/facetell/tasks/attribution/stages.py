@@ -41,19 +41,19 @@ def train_in_stages(
         additions = None
         if teacher:
             threshold = thresholds[number - 2]
-            identity = fingerprint(pool, threshold, teacher.data, replace(teacher.task, shrink=1.0))
+            identity = fingerprint(pool, threshold, teacher.data, teacher.task)
             additions = Additions(identity, partial(_pseudo_labelled, teacher, unlabelled, threshold, place))
         now = time.monotonic()
         share = (deadline - now) / (len(stages) - number + 1)
-        teacher = train(task, folder=place, recipe=recipe, deadline=now + share, additions=additions)
-    assert teacher is not None
-    return teacher
+        run: Run = train(task, folder=place, recipe=recipe, deadline=now + share, additions=additions)
+        teacher = run.with_shrink(task.shrink)  # not one that validation has since fitted on held-out labels
+    return run
 
 
 def _pseudo_labelled(teacher: Run, unlabelled: Path, threshold: float, folder: Path, fold: int) -> pd.DataFrame:
     # Any other fold's teacher has learned this fold's held-out labels, and would pass them on.
     members = tuple(member for member in teacher.members if member.fold == fold)
-    alone = replace(teacher, members=members).with_shrink(1.0)
+    alone = replace(teacher, members=members)
     ledger = submit([alone], [unlabelled], out=teacher.folder / "unlabelled" / f"fold{fold}.csv").ledger
     taken = [
         (name, str(item.path), int(answer.index), sureness)

@@ -44,6 +44,7 @@ class Attribution:
         "A real photo, or another generator's picture, still gets one of them."
     )
     frames: ClassVar[int] = 1
+    sharpest: ClassVar[float] = 5.0
 
     encoder: str = "mobilenetv3_large_100.ra_in1k"
     pretrained: bool = True
@@ -62,7 +63,7 @@ class Attribution:
     cutmix: NonNegativeFloat = 1.0
     training: Training = Training(samples=14_000, batch_size=8, ema=0.99)
 
-    shrink: PositiveFloat = 1.0
+    shrink: PositiveFloat = 2.5  # smoothed labels and the mean of many small views leave it too unsure
 
     @property
     def shape(self) -> tuple[int, int]:

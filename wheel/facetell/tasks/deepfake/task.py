@@ -57,6 +57,8 @@ class Deepfake:
     details: ClassVar[str] = ""
     caveat: ClassVar[str] = ""
     meaning: ClassVar[None] = None
+    # A real test holds damage that no simulation foresaw, and under log loss confidence is the costly mistake.
+    sharpest: ClassVar[float] = 1.0
 
     encoder: str = "efficientnet_b0.ra_in1k"
     pretrained: bool = True

@@ -20,7 +20,7 @@ from facetell.errors import FacetellError, ItemError
 from facetell.files import atomic, fingerprint, stamp
 from facetell.media import windows
 from facetell.media.faces import FaceDetector, default_detector
-from facetell.media.images import read_image
+from facetell.media.photo import Photo
 from facetell.models.encoder import published_config
 from facetell.tasks.keypoints.layouts import LAYOUTS, OUTLINING, Layout
 from facetell.tasks.keypoints.scene import Scene
@@ -78,21 +78,21 @@ def _with_layout(task: Keypoints, count: int) -> Keypoints:
 def _cut_out(task: Keypoints, own: threading.local, row: Any) -> dict[str, Any]:
     """Store the face with its surroundings. Gives the window that they were cut by, and the corners of the face."""
     item, points = Item.of(row), np.array(row.target.split(), float).reshape(-1, 2)
-    rgb = read_image(item.path)
-    size = rgb.shape[1::-1]
+    photo = Photo(item.path)
+    size = photo.size
     if (np.abs(windows.inside(windows.whole(size), points.mean(axis=0))) > 0.5).any():
         raise ItemError(item.path, f"its points lie outside the picture, which is {size[0]} × {size[1]}")
     if task.frame == "picture" or len(points) >= OUTLINING:
         face = np.reshape(extent(points), (2, 2))
     else:
         own.detector = getattr(own, "detector", None) or FaceDetector(task.detector)
-        face = Scene(item, rgb).boxes(lambda: own.detector)[0].reshape(2, 2)
+        face = Scene(item, photo).boxes(lambda: own.detector)[0].reshape(2, 2)
     if task.frame == "picture":
         window, scale = windows.whole(size), 2.0
     else:
         window, scale = windows.around(face, (1 + task.margin) * _CONTEXT - 1), _CONTEXT * _DETAIL
     with atomic(Path(row.cutout)) as scratch:
-        cutout = windows.look(rgb, window, (round(task.shape[0] * scale), round(task.shape[1] * scale)))
+        cutout = photo.look(window, (round(task.shape[0] * scale), round(task.shape[1] * scale)))
         Image.fromarray(cutout).save(scratch, quality=95, subsampling=0)
     return {"window": window.tolist(), "face": face.tolist()}
 

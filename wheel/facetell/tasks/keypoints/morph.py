@@ -17,8 +17,8 @@ from facetell.files import atomic
 from facetell.machine import core_count
 from facetell.media import windows
 from facetell.media.encode import write_video
-from facetell.media.images import read_image
 from facetell.media.mesh import Mesh
+from facetell.media.photo import Photo
 
 RATE = 25  # a whole number of hundredths of a second a frame, as GIF needs
 _MARGIN = 0.9
@@ -64,16 +64,16 @@ def _portrait(predictor: Predictor, photo: Path, size: int) -> Portrait:
     points = predictor.score(Item(photo, near=ANYWHERE), usual_effort(predictor.runs)).score.reshape(-1, 2)
     if len(points) < 3:
         raise FacetellError(f"{predictor.runs[0].folder} gives {len(points)} point(s), and a morph needs three or more")
-    rgb = read_image(photo)
+    picture = Photo(photo)
     window = windows.around(points, _MARGIN) @ windows.window((0, -_RISE), 1)
     # Kept within the photo as far as the face allows, since nothing true can be shown of what lies outside.
-    limits, tight = np.array(rgb.shape[1::-1]), windows.around(points, 0.4)
+    limits, tight = np.array(picture.size), windows.around(points, 0.4)
     side = np.clip(limits.min(), tight[0, 0], window[0, 0])
     centre = np.clip(window[:2, 2], np.minimum(side, limits) / 2, np.maximum(limits - side / 2, limits / 2)) - 0.5
     room = max((side - np.ptp(points, axis=0).max()) / 2 - 0.02 * side, 0)
     window = windows.window(np.clip(centre, tight[:2, 2] - room, tight[:2, 2] + room), side)
     inside = windows.mapped(windows.whole((size, size)), windows.inside(window, points))
-    return windows.look(rgb, window, (size, size)), inside
+    return picture.look(window, (size, size)), inside
 
 
 def _write_gif(path: Path, pictures: Iterable[np.ndarray]) -> None:

@@ -10,6 +10,7 @@ from facetell.engine.run import Run
 from facetell.engine.runtime import load_network
 from facetell.engine.task import Box, Item, Network
 from facetell.errors import FacetellError
+from facetell.media.photo import Photo
 from facetell.tasks.keypoints.layouts import OUTLINING
 from facetell.tasks.keypoints.scene import Scene, locate
 from facetell.tasks.keypoints.task import Keypoints
@@ -27,7 +28,7 @@ class Outliner:
         self._task = task
 
     def __call__(self, rgb: np.ndarray, box: np.ndarray) -> np.ndarray:
-        views = self._task.viewer(self.run.folder)(Scene(Item(self.run.folder, Box(*box)), rgb))
+        views = self._task.viewer(self.run.folder)(Scene(Item(self.run.folder, Box(*box)), Photo(rgb)))
         return locate(self._task, views, self._network)[0]
 
     def __getstate__(self) -> dict[str, Any]:

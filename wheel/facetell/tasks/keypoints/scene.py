@@ -12,9 +12,9 @@ from facetell.engine.task import Box, Item, Network
 from facetell.errors import ItemError, NoFaceError
 from facetell.media import windows
 from facetell.media.faces import FaceDetector
-from facetell.media.images import Still, read_image
 from facetell.media.ops import Damage
 from facetell.media.people import find_faces
+from facetell.media.photo import Photo
 
 if TYPE_CHECKING:
     from facetell.tasks.keypoints.task import Keypoints
@@ -25,27 +25,29 @@ _LEAST_OVERLAP = 0.5  # of the smaller box, for a detected face to be the one th
 
 @dataclass
 class Scene:
-    """A decoded photo. It remembers its faces, so that all the runs of an ensemble answer the same ones."""
+    """A photo. It remembers its faces, so that all the runs of an ensemble answer the same ones."""
 
     item: Item
-    pixels: np.ndarray
-    origin: np.ndarray = field(default_factory=lambda: np.eye(3))  # from these pixels to the undamaged photo's
+    photo: Photo
+    origin: np.ndarray = field(default_factory=lambda: np.eye(3))  # from its pixels to the undamaged photo's
     _boxes: np.ndarray | None = None
 
     @classmethod
     def read(cls, item: Item, damage: Damage | None) -> Self:
-        rgb = read_image(item.path)
-        height, width = rgb.shape[:2]
+        photo = Photo(item.path)
+        width, height = photo.size
         if (box := item.box) and (min(box.x1, box.y1) < 0 or box.x0 > width or box.y0 > height):
             raise ItemError(item.path, f"the box ({box}) lies outside the picture, which is {width} × {height}")
-        return cls(item, damage(rgb), damage.origin((width, height))) if damage else cls(item, rgb)
+        if damage and damage.ops:
+            return cls(item, Photo(damage(photo.rgb())), damage.origin(photo.size))
+        return cls(item, photo)
 
     def boxes(self, detector: Callable[[], FaceDetector]) -> np.ndarray:
         """(faces, 4), from left to right. The detector is asked for only if there is no box."""
         if self.item.box:
             return self._here(self.item.box)[None]
         if self._boxes is None:
-            boxes = find_faces(Still(self.pixels), detector()).boxes
+            boxes = find_faces(self.photo, detector()).boxes
             if self.item.near:
                 boxes = _most_like(boxes, self._here(self.item.near))
             if not len(boxes):
@@ -73,10 +75,10 @@ class FaceWindows:
 
 def view_scene(scene: Scene, *, task: Keypoints, detector: Callable[[], FaceDetector]) -> FaceWindows:
     if task.frame == "picture":
-        first = [windows.whole(scene.pixels.shape[1::-1])]
+        first = [windows.whole(scene.photo.size)]
     else:
         first = [windows.around(box.reshape(2, 2), task.margin) for box in scene.boxes(detector)]
-    return FaceWindows(scene, first, np.stack([windows.look(scene.pixels, window, task.shape) for window in first]))
+    return FaceWindows(scene, first, np.stack([scene.photo.look(window, task.shape) for window in first]))
 
 
 def locate(task: Keypoints, views: FaceWindows, network: Network) -> np.ndarray:
@@ -85,7 +87,7 @@ def locate(task: Keypoints, views: FaceWindows, network: Network) -> np.ndarray:
     for _ in range(task.passes - 1 if task.refines else 0):
         found = network(pixels).reshape(len(pixels), -1, 2)
         current = [fitted_window(task, windows.mapped(*pair)) for pair in zip(current, found, strict=True)]
-        pixels = np.stack([windows.look(views.scene.pixels, window, task.shape) for window in current])
+        pixels = np.stack([views.scene.photo.look(window, task.shape) for window in current])
     if task.mirror:
         direct, mirrored = network(np.concatenate([pixels, pixels[:, :, ::-1]])).reshape(2, len(pixels), -1, 2)
         found = (direct + mirrored[:, list(task.mirror) if task.points == "all" else [0]] * (-1, 1)) / 2
