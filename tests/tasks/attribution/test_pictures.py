@@ -48,6 +48,12 @@ def test_the_competitions_layout_however_it_was_saved(competition, separator, he
     assert table["path"].tolist() == [str(competition / f"Data/Data/Training/{n}.png") for n in range(3)]
 
 
+def test_labels_that_differ_only_in_typing_are_one_class(tmp_path):
+    (tmp_path / "a.csv").write_text("path,label\n1.png,SDXL\n2.png,sdxl\n3.png,flux\n4.png,sdxl.\n5.png,sdxl\n")
+    table, classes, _ = training_pictures(tmp_path / "a.csv", ())
+    assert (classes, table["target"].tolist()) == (("flux", "sdxl"), [1, 1, 0, 1, 1])
+
+
 def test_folders_keep_a_prompt_together_and_their_test_split_apart(tmp_path):
     for name in ("train/10/cat.png", "train/9/cat.JPG", "train/9/dog.webp", "train/9/._dog.png", "test/10/fox.png"):
         picture(tmp_path / name)

@@ -55,6 +55,7 @@ def test_every_format_gives_pixels_that_count_from_zero(name, text, tmp_path):
         ("a.xml", XML.replace("width='30'", "width='0'"), "line 2: the box .* has no area"),
         ("a.xml", XML.replace("</box>", ""), "line 5: not XML"),
         ("a.csv", "path,x0,y0\na.png,1,2\na.png,1,\n", "line 3: expected two numbers"),
+        ("a.csv", 'path,x0,y0\na.png,"1,029",2\n', "line 2: expected two numbers, not '1,029"),
         ("a.csv", "path,x0,y0,x1\na.png,1,2,3\n", "has x1 but no y1"),
     ],
 )

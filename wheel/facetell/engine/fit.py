@@ -115,7 +115,7 @@ def fit(
             state = _agreed(state)
             if not math.isfinite(state.sums["loss"]):
                 raise FacetellError("training diverged: the loss is not a number. Try a lower learning_rate")
-            bar.set_postfix(loss=f"{state.sums['loss'] / state.sums['weight']:.3f}", refresh=False)
+            bar.set_postfix(loss=f"{state.sums['loss'] / state.sums['weight']:.3g}", refresh=False)
             bar.update(100 * state.progress - bar.n)
 
             if state.batch % per_epoch == 0 or state.progress == 1:

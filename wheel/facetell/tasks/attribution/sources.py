@@ -3,13 +3,14 @@
 import logging
 import os
 import re
+import unicodedata
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import pandas as pd
 
 from facetell.engine.layout import notice_in, one_split
-from facetell.engine.locate import Locator, folded, portable
+from facetell.engine.locate import Locator, portable
 from facetell.engine.tables import GROUP, LABEL, PATH, read_records, read_text, require_unique
 from facetell.errors import FacetellError, unknown
 from facetell.files import list_files
@@ -26,8 +27,8 @@ def training_pictures(data: Path, only: Sequence[str]) -> tuple[pd.DataFrame, tu
     """The table, the classes' names, and what a submission calls each. `only` picks some of the classes."""
     file = _table_file(data)
     table = _from_csv(file) if file else _from_folders(data.absolute(), _pictures(data, test=False))
-    spellings = {_key(label): _whole(label) for label in reversed(table["label"].tolist())}
-    labels = sorted(spellings.values(), key=lambda label: (int(label) if label.isdecimal() else -1, label))
+    spellings = {_key(label): _whole(label) for label in table["label"].value_counts().index[::-1]}  # the commonest
+    labels = sorted(spellings.values(), key=lambda label: (int(label) if label.isdecimal() else -1, _key(label)))
     names = dict(zip(_names(file.with_name(_NAMES_FILE), labels) if file else labels, labels, strict=True))
     if misspelt := [name for name in only if name not in names]:
         raise unknown("class", misspelt[0], names)
@@ -118,4 +119,5 @@ def _whole(label: str) -> str:
 
 
 def _key(label: str) -> str:
-    return folded(_whole(label))
+    """Labels that differ only as typing makes them differ are one class."""
+    return unicodedata.normalize("NFKC", _whole(label)).casefold().rstrip(". \0")

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 from xml.parsers import expat
@@ -14,6 +15,8 @@ from facetell.engine.tables import GROUP, ID, PATH, read_records, read_text
 from facetell.engine.task import Box
 from facetell.errors import FacetellError
 from facetell.media.images import PICTURE_SUFFIXES
+
+_BOX_COLUMNS = ("left", "top", "right", "bottom", "width", "height")
 
 
 class Face(NamedTuple):
@@ -95,7 +98,11 @@ def _from_csv(file: Path) -> Iterator[Face]:
     pairs = [(x, "y" + x[1:] if x[-1].isdigit() else x[:-1] + "y") for x in xs]
     if lone := [pair for pair in pairs if pair[1] not in header]:
         raise FacetellError(f"{file}: the header has {lone[0][0]} but no {lone[0][1]}")
+    # 1,029 alone may be a thousand, and is refused. Beside 9,5 it is not.
+    numeric = [name for name in header if name in (*chain(*pairs), *_BOX_COLUMNS)]
+    commas = any(re.fullmatch(r"-?\d+,(\d\d?|\d{4,})", row[name]) for row in records.values() for name in numeric)
     for line, row in records.items():
+        row |= {name: row[name].replace(",", ".") for name in numeric if commas}
         points = np.reshape([_point([row[x], row[y]], file, line) for x, y in pairs], (-1, 2))
         box = _box(row, file, line) if "left" in row else None
         name, where = row.get("id", portable(row["path"])), f"{file}, line {line}"
@@ -117,7 +124,7 @@ def _lines(file: Path) -> list[tuple[int, str]]:
 
 def _point(cells: Sequence[str], file: Path, line: int) -> tuple[float, float]:
     try:
-        x, y = (float(cell.replace(",", ".")) for cell in cells)  # many languages write a decimal comma
+        x, y = map(float, cells)
         if math.isfinite(x + y):
             return x, y
     except ValueError:
