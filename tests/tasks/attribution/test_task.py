@@ -1,4 +1,6 @@
+import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -14,6 +16,7 @@ from facetell.engine import train
 from facetell.engine.run import Run
 from facetell.tasks.attribution.answer import balance
 from facetell.tasks.attribution.demo import make_data
+from facetell.tasks.attribution.stages import _pseudo_labelled, aligned
 from facetell.tasks.attribution.views import view_picture
 
 TASK = tasks.recipe("attribution", "demo", {"classes": "a,b,c", "labels": "0,1,2"})
@@ -34,7 +37,11 @@ def staged(data, tmp_path_factory):
         patch.setattr(
             train, "fit", lambda task, trainee, rows, *a, **k: seen.append(rows) or fit(task, trainee, rows, *a, **k)
         )
-        options = {"settings": {"folds": 2, "epochs": 8}, "unlabelled": data / "test.csv", "thresholds": [0.32]}
+        options = {
+            "settings": {"folds": 2, "epochs": 8, "align": False},
+            "unlabelled": data / "test.csv",
+            "thresholds": [0.32],
+        }
         folder = tmp_path_factory.mktemp("staged")
         run = facetell.train("attribution", data, folder, recipe="demo", **options)
         assert facetell.train("attribution", data, folder, recipe="demo", **options) == run
@@ -53,6 +60,24 @@ def test_each_student_learns_what_its_own_folds_teacher_was_sure_of(staged, data
         assert dict(both.loc[both["pseudo"], ["path", "target"]].to_numpy().tolist()) == sure
         assert both.loc[~both["pseudo"], "id"].tolist() == labelled["id"].tolist()
         assert len(pd.read_csv(run.folder / f"pseudo-labels-fold{member.fold}.csv")) == len(sure)
+
+
+def test_aligning_undoes_a_lean_towards_one_class():
+    true = np.tile(0.97 * np.eye(3) + 0.01, (20, 1))
+    leaning = true * (1, 1, 5000)
+    leaning /= leaning.sum(axis=1, keepdims=True)
+    assert (leaning[:, 2] > 0.9).all()
+    assert aligned(leaning, np.full(3, 1 / 3)) == pytest.approx(true, abs=0.02)
+
+
+def test_a_teacher_that_sees_one_class_everywhere_passes_nothing_on(staged, data, tmp_path):
+    teacher = Run.open(shutil.copytree(staged[0].folder / "stage1", tmp_path / "teacher"), tasks.task_type)
+    sure = Path(staged[1][2].query("pseudo").nlargest(1, "probability")["path"].item())
+    (tmp_path / "pool").mkdir()
+    for number in range(4):
+        shutil.copy(sure, tmp_path / f"pool/{number}.png")
+    teachers = (replace(teacher, task=replace(teacher.task, align=align)) for align in (False, True))
+    assert [len(_pseudo_labelled(each, tmp_path / "pool", 0.32, tmp_path, 0)) for each in teachers] == [4, 0]
 
 
 def test_a_pseudo_labelled_picture_is_not_augmented(staged):

@@ -6,20 +6,24 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import cast
 
+import numpy as np
 import pandas as pd
 
-from facetell.engine.run import Run
+from facetell.engine.run import FOLDS_FILE, Run
 from facetell.engine.sheet import lay_out
 from facetell.engine.submit import submit
 from facetell.engine.task import Task
 from facetell.engine.train import Additions
 from facetell.errors import FacetellError
 from facetell.files import as_text, fingerprint, stamp, write_csv
+from facetell.tasks.attribution.task import Attribution
 
 log = logging.getLogger(__name__)
 
 THRESHOLDS = (0.9, 0.8)  # for stages 2 and 3
+_ALIGNING_ROUNDS = 100
 
 
 def train_in_stages(
@@ -55,17 +59,33 @@ def _pseudo_labelled(teacher: Run, unlabelled: Path, threshold: float, folder: P
     members = tuple(member for member in teacher.members if member.fold == fold)
     alone = replace(teacher, members=members)
     ledger = submit([alone], [unlabelled], out=teacher.folder / "unlabelled" / f"fold{fold}.csv").ledger
-    taken = [
-        (name, str(item.path), int(answer.index), sureness)
+    answered = [
+        (name, str(item.path), list(answer.probabilities.values()))
         for (name, item), (_, answer, result) in zip(ledger.sheet.rows, ledger.rows(), strict=True)
-        if item and result.status == "ok" and (sureness := max(answer.probabilities.values())) >= threshold
+        if item and result.status == "ok"
     ]
-    classes = teacher.task.classes
-    listed = [(as_text(name), as_text(classes[target]), round(sureness, 6)) for name, _, target, sureness in taken]
+    rows, classes = pd.DataFrame(answered, columns=["id", "path", "chances"]), np.array(teacher.task.classes)
+    chances = np.array(rows["chances"].tolist())
+    sure = chances >= threshold
+    if cast(Attribution, teacher.task).align:
+        labelled = pd.read_csv(teacher.folder / FOLDS_FILE, usecols=["target"], encoding_errors="replace")["target"]
+        sure &= aligned(chances, np.bincount(labelled) / len(labelled)) >= threshold
+    rows = rows.assign(target=chances.argmax(axis=1), probability=chances.max(axis=1).round(6), pseudo=True)
+    rows = rows[sure[rows.index, rows["target"]]]
+
+    listed = zip(map(as_text, rows["id"]), map(as_text, classes[rows["target"]]), rows["probability"], strict=True)
     write_csv(folder / f"pseudo-labels-fold{fold}.csv", ["id", "class", "probability"], listed)
-    rows = pd.DataFrame(taken, columns=["id", "path", "target", "probability"]).astype({"target": int})
     counts = ", ".join(f"{name} {(rows['target'] == target).sum()}" for target, name in enumerate(classes))
-    log.info(
-        "Fold %d takes %d of %d pictures at %g or more: %s", fold, len(rows), len(ledger.sheet.rows), threshold, counts
-    )
-    return rows.assign(pseudo=True)
+    log.info("Fold %d takes %d of %d pictures at %g or more: %s", fold, len(rows), len(answered), threshold, counts)
+    return rows
+
+
+def aligned(chances: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """The probabilities, with each class scaled until it has its share of them all.
+
+    Unforeseen damage can make every picture look like one class. A teacher is then sure, and wrong, of most of them.
+    """
+    for _ in range(_ALIGNING_ROUNDS):
+        chances = chances * shares / chances.mean(axis=0)
+        chances /= chances.sum(axis=1, keepdims=True)
+    return chances

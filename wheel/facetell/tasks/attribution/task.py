@@ -61,6 +61,7 @@ class Attribution:
     mix: Share = 0.2
     mixup: NonNegativeFloat = 0.2
     cutmix: NonNegativeFloat = 1.0
+    align: bool = True
     training: Training = Training(samples=14_000, batch_size=8, ema=0.99)
 
     shrink: PositiveFloat = 2.5  # smoothed labels and the mean of many small views leave it too unsure
