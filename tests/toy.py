@@ -34,6 +34,7 @@ class Toy:
 
     training: Training = Training(folds=2, epochs=12, batch_size=4, learning_rate=0.1)
     size: int = 8
+    dropout: float = 0.1
     frames: int = 30
     shrink: float = 1.0
 
@@ -50,7 +51,7 @@ class Toy:
     def network(self, *, fresh):
         from tests.toy_network import Network
 
-        return Network()
+        return Network(self.dropout)
 
     def trainee(self, network):
         return network

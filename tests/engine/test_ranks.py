@@ -37,7 +37,7 @@ def mortal(*arguments):
     return plain(*arguments)
 
 fit.advance = mortal
-run = toy.train(folder, folds=[0])
+run = toy.train(folder, toy.Toy(dropout=0), folds=[0])  # each rank would drop other units
 facetell.submit(folder / "items", run, folder / "two.csv")
 facetell.validate(run, out=folder / "two", ops=["brightness"], repeats=1, each_op=False, calibrate=False)
 facetell.prepare(clips, folder / "cache", recipe="demo", settings=TINY)
@@ -55,9 +55,10 @@ def shared(clips, tmp_path_factory):
     return folder
 
 
-def test_training_survives_a_killed_rank_and_ends_on_the_same_weights(shared, toy_run):
+def test_training_survives_a_killed_rank_and_ends_on_the_same_weights(shared, tmp_path):
     assert (shared / "died").exists()
-    one, two = (load_file(folder / "fold0-seed0.safetensors") for folder in (toy_run.folder, shared / "run"))
+    alone = toy.train(tmp_path, toy.Toy(dropout=0), folds=[0])
+    one, two = (load_file(folder / "fold0-seed0.safetensors") for folder in (alone.folder, shared / "run"))
     torch.testing.assert_close(two, one, rtol=1e-3, atol=1e-4)
 
 
