@@ -1,6 +1,7 @@
 """Progress bars that also suit a log file or a notebook."""
 
 import sys
+import threading
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,7 +10,11 @@ from tqdm import tqdm
 from facetell import ranks
 
 
+class _Bar(tqdm):
+    _lock = threading.RLock()  # tqdm's own is a semaphore, which a worker leaks when it is stopped
+
+
 def progress(label: str, total: float, items: Iterable[Any] | None = None, **options: Any) -> tqdm:
     """A bar that stays away from short jobs, and that redraws seldom where each drawing is kept."""
     interval = 0.2 if sys.stderr.isatty() else 10
-    return tqdm(items, label, total, mininterval=interval, delay=2, disable=not ranks.is_leader(), **options)
+    return _Bar(items, label, total, mininterval=interval, delay=2, disable=not ranks.is_leader(), **options)
