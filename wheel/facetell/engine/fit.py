@@ -106,8 +106,8 @@ def fit(
                 average.update(trainee, step=state.batch // settings.accumulate)
 
             step_seconds, tick = time.monotonic() - tick, time.monotonic()
-            pace = min(pace, step_seconds / count)
-            last_scoring = pace * len(held_out) / settings.batch_size / 2
+            warmed_up, pace = math.isfinite(pace), min(pace, step_seconds / count)  # a first step is no guide
+            last_scoring = pace * len(held_out) / settings.batch_size / 2 if warmed_up else 0
             state.batch += count
             state.seconds += step_seconds
             steps_left = math.ceil((total - state.batch) / settings.accumulate)

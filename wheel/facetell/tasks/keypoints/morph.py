@@ -65,18 +65,21 @@ def _portrait(predictor: Predictor, photo: Path, size: int) -> Portrait:
     if len(points) < 3:
         raise FacetellError(f"{predictor.runs[0].folder} gives {len(points)} point(s), and a morph needs three or more")
     picture = Photo(photo)
-    window = windows.around(points, _MARGIN) @ windows.window((0, -_RISE), 1)
-    # Kept within the photo as far as the face allows, since nothing true can be shown of what lies outside.
-    limits, tight = np.array(picture.size), windows.around(points, 0.4)
-    side = np.clip(limits.min(), tight[0, 0], window[0, 0])
-    centre = np.clip(window[:2, 2], np.minimum(side, limits) / 2, np.maximum(limits - side / 2, limits / 2)) - 0.5
-    room = max((side - np.ptp(points, axis=0).max()) / 2 - 0.02 * side, 0)
-    window = windows.window(np.clip(centre, tight[:2, 2] - room, tight[:2, 2] + room), side)
+    window = _framing(points, np.array(picture.size))
     inside = windows.mapped(windows.whole((size, size)), windows.inside(window, points))
     return picture.look(window, (size, size)), inside
 
 
+def _framing(points: np.ndarray, limits: np.ndarray) -> np.ndarray:
+    """A window on the head, kept within the photo as far as the face allows: nothing true lies outside it."""
+    wanted, tight = windows.around(points, _MARGIN) @ windows.window((0, -_RISE), 1), windows.around(points, 0.4)
+    side = np.clip(limits.min(), tight[0, 0], wanted[0, 0])
+    in_photo = np.clip(wanted[:2, 2], np.minimum(side, limits) / 2, np.maximum(limits - side / 2, limits / 2)) - 0.5
+    leeway = max((side - np.ptp(points, axis=0).max()) / 2 - 0.02 * side, 0)  # before the face would be cut
+    return windows.window(np.clip(in_photo, tight[:2, 2] - leeway, tight[:2, 2] + leeway), side)
+
+
 def _write_gif(path: Path, pictures: Iterable[np.ndarray]) -> None:
-    first, *rest = (Image.fromarray(rgb).quantize(method=Image.Quantize.FASTOCTREE) for rgb in pictures)
+    first, *rest = (Image.fromarray(rgb).quantize() for rgb in pictures)
     with atomic(path) as scratch:
         first.save(scratch, save_all=True, append_images=rest, duration=1000 // RATE, loop=0, optimize=False)
