@@ -90,9 +90,8 @@ def fit(
             rate = learning_rate(settings, state.progress, losses)
             for group in optimizer.param_groups:
                 group["lr"] = rate
-            torch.manual_seed(
-                seed * 1_000_003 + state.batch + (ranks.rank() << 52)
-            )  # so that dropout repeats after a resume
+            # So that dropout repeats after a resume, and differs between ranks.
+            torch.manual_seed(seed * 1_000_003 + state.batch + (ranks.rank() << 52))
             model.train()
             count = min(settings.accumulate, per_epoch - state.batch % per_epoch)
             for batch in islice(batches, count):

@@ -11,7 +11,6 @@ from facetell.errors import FacetellError
 log = logging.getLogger(__name__)
 
 NOTICE_FILE = "facetell-notice.txt"
-TRAIN_FOLDERS = frozenset({"train", "training", "trainset"})
 TEST_FOLDERS = frozenset({"val", "valid", "validation", "test", "testset"})
 
 

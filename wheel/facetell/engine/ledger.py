@@ -75,9 +75,8 @@ class Ledger:
     def merge(self) -> None:
         """Together: take in the other ranks' results."""
         if ranks.count() > 1:
-            for item, result in ranks.merged(
-                {item: self.results[item] for item in self.items if item in self.results}
-            ).items():
+            own = {item: self.results[item] for item in self.items if item in self.results}
+            for item, result in ranks.merged(own).items():
                 self._keep(item, result)
 
     def revise(self, revision: Revision) -> None:

@@ -12,7 +12,6 @@ from facetell.files import atomic, write_json
 
 FORMAT = 1
 CACHE_FILE = "cache.json"
-FAILURES_FILE = "failures.csv"
 _INDEX_FILE = "index.json"
 
 

@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from facetell import ranks
+from facetell.engine.survey import FAILURES_FILE
 from facetell.engine.workers import DEFAULT_TIMEOUT, Workers
 from facetell.errors import FacetellError, ItemError
 from facetell.files import as_text, fingerprint, stamp, write_csv
@@ -21,7 +22,7 @@ from facetell.machine import core_count
 from facetell.media.faces import FaceDetector, default_detector
 from facetell.media.images import is_picture, read_image
 from facetell.progress import progress
-from facetell.tasks.deepfake.cache import FAILURES_FILE, Cache
+from facetell.tasks.deepfake.cache import Cache
 from facetell.tasks.deepfake.entry import Entry
 from facetell.tasks.deepfake.extract import Extractor, Job
 from facetell.tasks.deepfake.footage import Footage, crop_margin
