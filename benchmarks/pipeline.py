@@ -9,7 +9,6 @@ are loaded; facetell's includes starting its workers and loading the models ther
 import argparse
 import subprocess
 import time
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -21,7 +20,6 @@ from facetell.engine.run import Run
 from facetell.engine.task import Effort, Item
 from facetell.engine.workers import Workers
 from facetell.files import list_files
-from facetell.machine import core_count
 from facetell.media.video import VIDEO_SUFFIXES
 
 
@@ -47,12 +45,11 @@ def time_facetell(run, stage, paths):
 
 
 def time_winner(run, stage, paths):
-    from benchmarks.baseline import Winner
+    from benchmarks.baseline import Winner, over_videos
 
     winner = Winner(run, FRAMES)
     started = time.perf_counter()
-    with ThreadPoolExecutor(core_count()) as pool:
-        list(pool.map(getattr(winner, stage), paths))
+    over_videos(getattr(winner, stage), paths)
     return time.perf_counter() - started
 
 

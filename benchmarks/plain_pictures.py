@@ -3,7 +3,10 @@
 import io
 import math
 import random
+from itertools import chain
+from pathlib import Path
 
+import cv2
 import numpy as np
 import torch
 from PIL import Image, ImageEnhance, ImageFilter, ImageOps
@@ -11,6 +14,7 @@ from safetensors.torch import load_file
 from torch.utils.data import DataLoader, Dataset
 
 from facetell.machine import core_count
+from facetell.media.encode import write_video
 from facetell.media.faces import FaceDetector
 from facetell.tasks.attribution.views import spread
 
@@ -83,7 +87,7 @@ class Pictures(Dataset):
 @torch.inference_mode()
 def attribute(task, network, paths, batch_size=2):
     scores = []
-    for views in DataLoader(Pictures(task, paths), batch_size, num_workers=core_count()):
+    for views in DataLoader(Pictures(task, paths), batch_size, num_workers=core_count() * (len(paths) > batch_size)):
         both = torch.cat([views, views.flip(3)], dim=1)
         scores.append(network(both.flatten(0, 1)).unflatten(0, both.shape[:2]).mean(dim=1))
     return torch.cat(scores).softmax(dim=1)
@@ -114,3 +118,38 @@ class Landmarker:
                 found = (direct + mirrored[:, task.mirror] * (-1, 1)) / 2
             points = centres + sides * found
         return points
+
+
+def morph(landmarker, photos, out, size, steps):
+    """Each triangle is cut out, warped and pasted through its mask. The encoder is facetell's."""
+    from scipy.spatial import Delaunay
+
+    def portrait(path):
+        points = landmarker.predict(path)[0]
+        side = 1.9 * np.ptp(points, axis=0).mean()
+        corner = points.mean(axis=0) - side / 2
+        head = Image.open(path).convert("RGB").crop((*corner, *(corner + side))).resize((size, size))
+        border = np.indices((3, 3)).reshape(2, -1).T[[0, 1, 2, 3, 5, 6, 7, 8]] * (size - 1) / 2
+        return np.asarray(head), np.vstack([(points - corner) * size / side, border]).astype(np.float32)
+
+    def between(share):
+        frame = np.zeros((size, size, 3), np.uint8)
+        for target, *sources in zip(
+            *(each[triangles] for each in (one + share * (other - one), one, other)), strict=True
+        ):
+            x, y, width, height = cv2.boundingRect(target)
+            target = target - np.float32([x, y])
+            patches = [
+                cv2.warpAffine(rgb, cv2.getAffineTransform(source, target), (width, height))
+                for rgb, source in zip((first, last), sources, strict=True)
+            ]
+            mask = cv2.fillConvexPoly(np.zeros((height, width), np.uint8), target.astype(np.int32), 1)
+            cv2.copyTo(
+                cv2.addWeighted(patches[0], 1 - share, patches[1], share, 0), mask, frame[y:, x:][:height, :width]
+            )
+        return frame
+
+    (first, one), (last, other) = map(portrait, photos)
+    triangles = Delaunay((one + other) / 2).simplices
+    frames = chain([first] * 8, map(between, np.linspace(0, 1, steps + 1)[1:-1].tolist()), [last] * 8)
+    write_video(Path(out), frames, rate=25, crf=18, preset="veryfast", threads=core_count())

@@ -33,7 +33,7 @@ def read_with_torchcodec(path, count, threads):
     from torchcodec.decoders import VideoDecoder
 
     decoder = VideoDecoder(path, dimension_order="NHWC", num_ffmpeg_threads=threads)
-    return decoder.get_frames_at(np.linspace(0, len(decoder) - 1, count).astype(int).tolist()).data
+    return decoder.get_frames_at(np.linspace(0, len(decoder) - 1, min(count, len(decoder))).astype(int).tolist()).data
 
 
 def seconds_per_clip(read, paths, at_once):

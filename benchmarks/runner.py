@@ -1,6 +1,6 @@
-"""Put `facetell predict` under strain: budgets, kills and thousands of files.
+"""Put `facetell predict` under strain: budgets and kills.
 
-python -m benchmarks.runner budget|kill|soak VIDEOS RUN --clips N
+python -m benchmarks.runner budget|kill VIDEOS RUN --clips N
 """
 
 import argparse
@@ -65,18 +65,8 @@ def kill(paths, run, folder):
     print(f"valid after each of {kills} kills, and in the end equal to an unbroken run")
 
 
-def soak(paths, run, folder):
-    seconds, memory = watch(predict(paths, run, folder / "soak.csv"))
-    _, report = read_valid(folder / "soak.csv", paths)
-    print(f"{(report['status'] == 'ok').sum()} of {len(paths)} answered in {seconds:.0f} s. By fifths of the job:")
-    print(
-        "worker's ms a clip", *(f"{part.mean() * 1000:.1f}" for part in np.array_split(report["seconds"].to_numpy(), 5))
-    )
-    print("peak GB           ", *(f"{part.max():.3f}" for part in np.array_split(np.array(memory), 5)))
-
-
 def main():
-    trials = {trial.__name__: trial for trial in (budget, kill, soak)}
+    trials = {trial.__name__: trial for trial in (budget, kill)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("trial", choices=trials)
     parser.add_argument("videos", type=Path)

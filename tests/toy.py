@@ -110,6 +110,10 @@ class Toy:
         return SimpleNamespace(cells=(round(float(self.probabilities(score)[1]), 6),), details=(), shown=())
 
 
+# No dropout, since each rank would drop other units. Batches do not divide in two, and accumulate.
+FOR_RANKS = Toy(Training(folds=2, epochs=20, batch_size=5, accumulate=2, learning_rate=0.1), dropout=0)
+
+
 class Samples:
     def __init__(self, levels, size):
         self.levels = levels

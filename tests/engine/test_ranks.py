@@ -37,7 +37,7 @@ def mortal(*arguments):
     return plain(*arguments)
 
 fit.advance = mortal
-run = toy.train(folder, toy.Toy(dropout=0), folds=[0])  # each rank would drop other units
+run = toy.train(folder, toy.FOR_RANKS, folds=[0])
 facetell.submit(folder / "items", run, folder / "two.csv")
 facetell.validate(run, out=folder / "two", ops=["brightness"], repeats=1, each_op=False, calibrate=False)
 facetell.prepare(clips, folder / "cache", recipe="demo", settings=TINY)
@@ -57,7 +57,7 @@ def shared(clips, tmp_path_factory):
 
 def test_training_survives_a_killed_rank_and_ends_on_the_same_weights(shared, tmp_path):
     assert (shared / "died").exists()
-    alone = toy.train(tmp_path, toy.Toy(dropout=0), folds=[0])
+    alone = toy.train(tmp_path, toy.FOR_RANKS, folds=[0])
     one, two = (load_file(folder / "fold0-seed0.safetensors") for folder in (alone.folder, shared / "run"))
     torch.testing.assert_close(two, one, rtol=1e-3, atol=1e-4)
 

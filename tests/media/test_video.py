@@ -96,13 +96,13 @@ def test_rotation_and_mirror_flags(turns, mirrored, tmp_path):
     )
     expected = np.rot90(plain, turns, (1, 2))[:, :, :: -1 if mirrored else 1]
     assert np.array_equal(read_frames(path).pixels, expected)
-    frame = video.sample_frames(path, video.evenly(1))[0]
+    frame = video.sample_frames(path, 1)[0]
     assert np.array_equal(frame.crop((19, 21, 50, 55)), expected[0, 21:55, 19:50])
 
 
 @given(x=st.integers(-40, 110), y=st.integers(-40, 80), side=st.integers(1, 120))
 def test_a_crop_has_the_whole_frames_pixels(clip, x, y, side):
-    [frame] = video.sample_frames(clip[0], video.evenly(1))
+    [frame] = video.sample_frames(clip[0], 1)
     rect = (x, y, x + side, y + side)
     assert np.array_equal(frame.crop(rect), cut(clip[1][0], rect))
 
@@ -126,7 +126,7 @@ def test_colour_matrix_and_range(codec, colorspace, color_range, tmp_path):
         stream.codec_context.colorspace, stream.codec_context.color_range = colorspace, color_range
 
     colour = np.full((64, 64, 3), (220, 60, 30), np.uint8)
-    [frame] = video.sample_frames(encode(tmp_path / "flat.mp4", [colour], codec, setup=tag), video.evenly(1))
+    [frame] = video.sample_frames(encode(tmp_path / "flat.mp4", [colour], codec, setup=tag), 1)
     for pixels in (frame.rgb(), frame.rgb(32), frame.crop((16, 16, 32, 32))):
         assert np.abs(pixels.astype(int) - colour[0, 0]).max() <= 4
 

@@ -6,6 +6,9 @@ from facetell.models.classifier import Classifier
 from facetell.models.encoder import published_config
 from facetell.models.retinaface import RetinaFaceNet
 from facetell.models.unet import UNet
+from facetell.tasks.attribution import recipes as attribution
+from facetell.tasks.deepfake import recipes as deepfake
+from facetell.tasks.keypoints import recipes as keypoints
 
 
 def classifier(encoder):
@@ -36,7 +39,7 @@ def test_only_norms_and_the_head_are_left_to_train():
 
 
 def test_every_recipe_names_an_encoder_that_timm_knows():
-    encoders = {recipe.encoder for recipes in tasks.RECIPES.values() for recipe in recipes.values()}
+    encoders = {recipe.encoder for task in (attribution, deepfake, keypoints) for recipe in task.RECIPES.values()}
     assert {len(published_config(encoder).mean) for encoder in encoders} == {3}
 
 

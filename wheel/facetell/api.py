@@ -99,7 +99,11 @@ def train(
     from facetell.engine.train import train_run
 
     folder = Path(out)
-    chosen, table = chosen.gather(Path(data), folder / "cache")
+    asked, (chosen, table) = chosen, chosen.gather(Path(data), folder / "cache")
+    if isinstance(asked, Deepfake):
+        from facetell.tasks.deepfake.gather import require_cache_to_have
+
+        require_cache_to_have(settings or (), asked, chosen, Path(data))
     if outliner:
         table = table.assign(outliner=[outliner] * len(table), version=table["version"] + outliner.run.identity)
     train_one = partial(train_run, table=table, folds=folds or every_fold, seeds=seeds or [0], own_ops=ops)

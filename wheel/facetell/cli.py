@@ -1,5 +1,6 @@
 """The command line: arguments and messages."""
 
+import gc
 import logging
 import sys
 from contextlib import redirect_stdout
@@ -209,6 +210,7 @@ def _pairs(settings: list[str] | None) -> dict[str, str]:
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # importing torch makes millions of objects, and collections among them find nothing
     logging.basicConfig(format="%(message)s")
     logging.getLogger("facetell").setLevel(logging.INFO if ranks.is_leader() else logging.ERROR)
     try:
@@ -216,3 +218,5 @@ def main() -> None:
             app(prog_name="facetell")
     except (FacetellError, OSError) as error:
         sys.exit(f"error: {error}")
+    finally:
+        gc.freeze()  # nor would those at exit

@@ -9,6 +9,10 @@ class FacetellError(Exception):
     """A problem that the user can fix. The message says what it is."""
 
 
+class DiskFullError(FacetellError, OSError):
+    """A file could not be written. What was there before is whole."""
+
+
 class ItemError(FacetellError):
     """A problem with one input file. A job over many files reports it and goes on."""
 

@@ -1,31 +1,50 @@
 """Finding, fingerprinting and safely writing files."""
 
 import csv
+import errno
 import hashlib
 import json
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from facetell.errors import UnreadableError
+from facetell.errors import DiskFullError, UnreadableError
 
 StrPath = str | os.PathLike[str]
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_FORMULA = re.compile(r"'*[-+=@\t\r]")
+_SKETCH_BYTES = 16_384
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Name the file when the disk is full, which the system's own error does not."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _NO_ROOM:
+            raise
+        raise DiskFullError(f"{path}: {os.strerror(error.errno)}. Make room, and run the same command again") from None
 
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Give a scratch path that replaces `path` once the block has finished without error."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{secrets.token_hex(4)}.{path.name}")
     try:
-        yield scratch
-        scratch.replace(path)
+        with writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            yield scratch
+            scratch.replace(path)
     finally:
-        scratch.unlink(missing_ok=True)
+        with suppress(FileNotFoundError, NotADirectoryError):
+            scratch.unlink()
 
 
 def write_json(path: Path, value: Any) -> None:
@@ -42,7 +61,12 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Iterable[Any]]) 
 
 def as_text(cell: str) -> str:
     """Keep a spreadsheet from running a file name as a formula."""
-    return f"'{cell}" if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+    return f"'{cell}" if _FORMULA.match(cell) else cell
+
+
+def from_text(cell: str) -> str:
+    """The reverse of `as_text`."""
+    return cell.removeprefix("'") if _FORMULA.match(cell) else cell
 
 
 def copy(source: Path, target: Path) -> None:
@@ -67,6 +91,14 @@ def stamp(path: Path) -> tuple[int, int] | None:
     except OSError:
         return None
     return status.st_size, status.st_mtime_ns
+
+
+def sketch(path: Path) -> str:
+    """Tells a changed file from a copy, whose stamp may differ too, by its size and a piece from its middle."""
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        file.seek(max(size - _SKETCH_BYTES, 0) // 2)
+        return fingerprint(size, hashlib.sha256(file.read(_SKETCH_BYTES)).hexdigest())
 
 
 def require_content(path: Path) -> None:

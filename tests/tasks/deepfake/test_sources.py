@@ -76,7 +76,8 @@ def test_pictures_that_are_only_numbered_are_grouped_in_blocks(tmp_path):
 def test_a_validation_split_is_not_trained_on(tmp_path, caplog):
     table = list_items(touch(tmp_path, ["train/real/a.jpg", "train/fake/b.jpg", "Validation/real/c.jpg"]))
     assert table["id"].tolist() == ["train/fake/b.jpg", "train/real/a.jpg"]
-    assert "leaving validation out" in caplog.text
+    assert "outside its test folders" in caplog.text
+    assert list_items(tmp_path, test=True)["id"].tolist() == ["Validation/real/c.jpg"]
 
 
 def test_a_csv_as_a_spreadsheet_saves_it(tmp_path):

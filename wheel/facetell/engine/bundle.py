@@ -14,7 +14,7 @@ from facetell.engine.predictor import check_ensemble
 from facetell.engine.run import Run
 from facetell.engine.wheels import download_wheels, pack_own_wheel
 from facetell.errors import FacetellError
-from facetell.files import copy, write_json
+from facetell.files import copy, write_json, writing
 
 _PACKAGES = ("av", "cloudpickle", "loky", "onnxruntime")  # what the engine needs beyond Kaggle's image
 _KERNEL = Path(__file__).parent / "kernel"
@@ -59,22 +59,22 @@ def make_bundle(runs: Sequence[Run], out: Path, names: Names, pythons: Sequence[
     _check_replaceable(out)
     out.parent.mkdir(parents=True, exist_ok=True)
     # Built aside and swapped in, so that a failed download leaves the last bundle whole.
-    with tempfile.TemporaryDirectory(prefix=f".{out.name}.", dir=out.parent) as scratch:
+    with writing(out), tempfile.TemporaryDirectory(prefix=f".{out.name}.", dir=out.parent) as scratch:
         folder = Path(scratch, "new")
         folder.mkdir()
         run_files = [_add_run(run, folder, f"run{number}") for number, run in enumerate(runs)]
         pack_own_wheel(folder)
-        for python in pythons:
-            download_wheels(
-                folder, sorted({*_PACKAGES, *(name for run in runs for name in run.task.packages())}), python
-            )
+        download_wheels(folder, sorted({*_PACKAGES, *(name for run in runs for name in run.task.packages())}), pythons)
         write_manifest(folder, run_files, folder.iterdir())
         if (count := len(list(folder.iterdir()))) > MAX_FILES:
             raise FacetellError(f"the bundle has {count} files and Kaggle takes {MAX_FILES}. Bundle fewer models")
         write_json(folder / _DATASET_FILE, names.dataset_metadata())
-        if out.exists():
-            out.rename(Path(scratch, "old"))
-        folder.rename(out)
+        try:
+            if out.exists():
+                out.rename(Path(scratch, "old"))
+        finally:  # or Ctrl-C just now would leave neither
+            if not out.exists():
+                folder.rename(out)
 
     kernel_folder = out.with_name(f"{out.name}-kernel")
     if not (kernel_folder / NOTEBOOK_FILE).exists():  # one that is there may hold the user's settings

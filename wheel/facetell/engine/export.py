@@ -9,18 +9,23 @@ import numpy as np
 import onnx
 import onnxscript.optimizer
 import torch
+from safetensors import SafetensorError
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from facetell.engine.run import Member, Run
 from facetell.engine.runtime import WEIGHTS_LOCATION, load_network, reference_picture
+from facetell.errors import FacetellError
 from facetell.files import atomic
 
 
 def save_tensors(path: Path, tensors: dict[str, Tensor], metadata: dict[str, str] | None = None) -> None:
     with atomic(path) as scratch:
         copies = {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
-        save_file(copies, scratch, metadata)
+        try:
+            save_file(copies, scratch, metadata)
+        except SafetensorError as error:  # how it reports a full disk
+            raise FacetellError(f"{path}: {error}") from None
         scratch.chmod(path.parent.stat().st_mode & 0o666)  # safetensors leaves its files readable by the owner alone
 
 

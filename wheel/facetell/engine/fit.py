@@ -4,6 +4,7 @@ import logging
 import math
 import time
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -94,9 +95,12 @@ def fit(
             torch.manual_seed(seed * 1_000_003 + state.batch + (ranks.rank() << 52))
             model.train()
             count = min(settings.accumulate, per_epoch - state.batch % per_epoch)
-            for batch in islice(batches, count):
-                measures = measure(model, batch)
-                accelerator.backward(measures["loss"] / count)
+            for number, batch in enumerate(islice(batches, count), 1):
+                # Ranks average their gradients, once a step. Where a batch does not divide, their shares differ.
+                share = _size(batch) * ranks.count() / min(settings.batch_size, len(samples))
+                with accelerator.no_sync(model) if number < count else nullcontext():
+                    measures = measure(model, batch)
+                    accelerator.backward(measures["loss"] * share / count)
                 _add(state.sums, measures, 1)
             accelerator.clip_grad_norm_(model.parameters(), _MAX_GRADIENT_NORM)
             optimizer.step()
@@ -166,8 +170,12 @@ def _optimizer(model: nn.Module, settings: Training) -> torch.optim.Optimizer:
 def _evaluate(measure: Callable[[dict[str, Tensor]], dict[str, Tensor]], batches: Iterable) -> dict[str, float]:
     sums: dict[str, float] = {}
     for batch in batches:
-        _add(sums, measure(batch), len(next(iter(batch.values()))))
+        _add(sums, measure(batch), _size(batch))
     return {f"held_out_{name}": value for name, value in _means(sums).items()}
+
+
+def _size(batch: dict[str, Tensor]) -> int:
+    return len(next(iter(batch.values())))
 
 
 def _add(sums: dict[str, float], measures: dict[str, Tensor], weight: int) -> None:

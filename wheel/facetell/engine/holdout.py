@@ -10,6 +10,7 @@ import pandas as pd
 
 from facetell.engine.run import FOLDS_FILE, Run
 from facetell.errors import FacetellError
+from facetell.files import from_text
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +65,8 @@ def _folds(run: Run) -> pd.DataFrame:
         raise FacetellError(f"{file}: missing. Validate the run that was trained, not its bundle")
     return pd.read_csv(
         file,
-        dtype=dict.fromkeys(("id", "path", "group", "box", "near"), str),
+        dtype=dict.fromkeys(("path", "box", "near"), str),
+        converters=dict.fromkeys(("id", "group"), from_text),
         keep_default_na=False,
         encoding_errors="surrogateescape",
     )

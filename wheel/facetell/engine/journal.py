@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from facetell import ranks
-from facetell.files import atomic
+from facetell.files import atomic, writing
 
 
 def resume(path: Path, keys: Container[str]) -> dict[str, Any]:
@@ -18,7 +18,8 @@ def resume(path: Path, keys: Container[str]) -> dict[str, Any]:
 
 def record(path: Path, key: str, value: Any) -> None:
     # A file for each rank, since appending over a network file system is not atomic.
-    with (path if ranks.is_leader() else path.with_name(f"{path.name}.rank{ranks.rank()}")).open("a") as file:
+    own = path if ranks.is_leader() else path.with_name(f"{path.name}.rank{ranks.rank()}")
+    with writing(own), own.open("a") as file:
         file.write(json.dumps([key, value]) + "\n")
 
 

@@ -11,7 +11,7 @@ from facetell.errors import FacetellError
 log = logging.getLogger(__name__)
 
 NOTICE_FILE = "facetell-notice.txt"
-TEST_FOLDERS = frozenset({"val", "valid", "validation", "test", "testset"})
+_TEST_FOLDERS = frozenset({"val", "valid", "validation", "test", "testset"})
 
 
 def notice_in(folder: Path) -> str:
@@ -22,12 +22,12 @@ def notice_in(folder: Path) -> str:
 def one_split(root: Path, files: Sequence[Path], *, test: bool) -> list[Path]:
     """Where a folder holds both training and test folders, the files of one kind. Otherwise all of them."""
     held_back = [
-        not TEST_FOLDERS.isdisjoint(path.parent.relative_to(root).as_posix().lower().split("/")) for path in files
+        not _TEST_FOLDERS.isdisjoint(path.parent.relative_to(root).as_posix().lower().split("/")) for path in files
     ]
     if len(set(held_back)) < 2:
         return list(files)
     chosen = [path for path, is_test in zip(files, held_back, strict=True) if is_test == test]
-    log.info("%s: taking the %d file(s) %s its test folders", root, len(chosen), "in" if test else "outside")
+    log.warning("%s: taking the %d file(s) %s its test folders", root, len(chosen), "in" if test else "outside")
     return chosen
 
 

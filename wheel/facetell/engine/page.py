@@ -1,15 +1,20 @@
 """Self-contained HTML pages. Every piece of text is escaped on its way in."""
 
+from __future__ import annotations
+
 import base64
 import io
 from collections.abc import Iterable
 from html import escape
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import pandas as pd
 from matplotlib.figure import Figure
 
 from facetell.files import atomic
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 80em; margin: 2em auto; padding: 0 1em; color: #222 }

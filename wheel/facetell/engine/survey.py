@@ -21,14 +21,23 @@ log = logging.getLogger(__name__)
 FAILURES_FILE = "failures.csv"
 _NAMED = 10
 
+Look = Callable[[Any], dict[str, Any]]
+Failures = dict[str, tuple[str, str]]  # id → status, reason
+
 
 def survey(
-    table: pd.DataFrame,
-    look: Callable[[Any], dict[str, Any]],
-    cache: Path,
-    kept: Callable[[Any], bool] = lambda _: True,
+    table: pd.DataFrame, look: Look, cache: Path, kept: Callable[[Any], bool] = lambda _: True
 ) -> tuple[pd.DataFrame, list[dict[str, Any]]]:
-    """The rows that `look` could read, and what it saw in each. That is remembered until a row or its file changes.
+    """The rows that `look` could read, and what it saw in each. The others are reported."""
+    seen, failures = look_at(table, look, cache, kept)
+    report(failures, len(table), cache)
+    return table[~table["id"].isin(failures)].reset_index(drop=True), seen
+
+
+def look_at(
+    table: pd.DataFrame, look: Look, cache: Path, kept: Callable[[Any], bool] = lambda _: True
+) -> tuple[list[dict[str, Any]], Failures]:
+    """Together: what `look` saw in each row that it could read, which is remembered until a row or its file changes.
 
     `kept` tells whether what `look` stored for a row is still there.
     """
@@ -53,16 +62,20 @@ def survey(
         pool.shutdown(cancel_futures=True)
     seen |= ranks.merged({key: seen[key] for key in due})
 
-    failed = [(row.id, seen[key]) for key, row in zip(keys, rows, strict=True) if isinstance(seen[key], ItemError)]
-    listed = [(as_text(name), error.status, error.reason) for name, error in failed]
-    write_csv(cache / FAILURES_FILE, ["id", "status", "reason"], listed)
-    if len(failed) == len(rows):
-        raise FacetellError(f"no picture can be used. {failed[0][1]}")
-    if failed:
-        reasons = named([f"{name} ({error.reason})" for name, error in failed])
-        log.warning("Leaving out %d picture(s), listed in %s: %s", len(failed), cache / FAILURES_FILE, reasons)
-    usable = [not isinstance(seen[key], ItemError) for key in keys]
-    return table[usable].reset_index(drop=True), [seen[key] for key, good in zip(keys, usable, strict=True) if good]
+    errors = {row.id: seen[key] for key, row in zip(keys, rows, strict=True) if isinstance(seen[key], ItemError)}
+    readable = [seen[key] for key in keys if not isinstance(seen[key], ItemError)]
+    return readable, {name: (error.status, error.reason) for name, error in errors.items()}
+
+
+def report(failures: Failures, total: int, cache: Path) -> None:
+    """List the items that are left out. Raises if that is all of them."""
+    file, rows = cache / FAILURES_FILE, sorted((name, *failure) for name, failure in failures.items())
+    write_csv(file, ["id", "status", "reason"], ((as_text(name), *failure) for name, *failure in rows))
+    reasons = named([f"{name} ({reason})" for name, _, reason in rows])
+    if len(rows) == total:
+        raise FacetellError(f"none of the {total} item(s) can be used: {reasons}. See {file}")
+    if rows:
+        log.warning("Leaving out %d of %d item(s), listed in %s: %s", len(rows), total, file, reasons)
 
 
 def named(names: Collection[str]) -> str:

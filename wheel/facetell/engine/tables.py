@@ -27,11 +27,15 @@ class Table:
     rows: dict[int, list[str]]  # by line number. Cells stay text, so that ids keep their leading zeros.
 
 
+def within_limit(path: Path) -> Path:
+    if path.stat().st_size > _MAX_BYTES:
+        raise FacetellError(f"{path}: over the limit of 1 GB for a table")
+    return path
+
+
 def read_text(path: Path) -> str:
     try:
-        if path.stat().st_size > _MAX_BYTES:
-            raise FacetellError(f"{path}: over the limit of 1 GB for a table")
-        return path.read_text(encoding="utf-8-sig")
+        return within_limit(path).read_text(encoding="utf-8-sig")
     except OSError as error:
         raise FacetellError(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError:

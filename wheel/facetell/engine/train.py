@@ -19,7 +19,7 @@ from facetell.engine.run import FOLDS_FILE, LOG_FILE, RUN_FILE, Run, locked
 from facetell.engine.settings import flatten
 from facetell.engine.task import Task
 from facetell.errors import FacetellError
-from facetell.files import atomic, copy, fingerprint, sha256, write_csv
+from facetell.files import as_text, atomic, copy, fingerprint, sha256, write_csv
 from facetell.media.ops import Op
 
 log = logging.getLogger(__name__)
@@ -61,7 +61,8 @@ def train_run(
         run = _resumed(folder, task, data) or _created(folder, task, recipe, data, notice)
     run = ranks.gathered(run)[0]
     columns = [name for name in ("id", "path", "target", "group", "fold", "box", "near") if name in table]
-    write_csv(folder / FOLDS_FILE, columns, table[columns].itertuples(index=False))
+    names = {name: table[name].map(as_text) for name in ("id", "group")}
+    write_csv(folder / FOLDS_FILE, columns, table[columns].assign(**names).itertuples(index=False))
 
     done = {(member.fold, member.seed) for member in run.members}
     due = [pair for pair in dict.fromkeys((fold, seed) for seed in seeds for fold in folds) if pair not in done]

@@ -6,8 +6,10 @@ import subprocess
 import sys
 import zipfile
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 from pathlib import Path
+from tempfile import TemporaryDirectory, mkdtemp
 
 import facetell
 from facetell.errors import FacetellError
@@ -36,10 +38,19 @@ def pack_own_wheel(folder: Path) -> None:
             wheel.writestr(zipfile.ZipInfo(path), content, zipfile.ZIP_DEFLATED)
 
 
-def download_wheels(folder: Path, packages: Sequence[str], python: str) -> None:
+def download_wheels(folder: Path, packages: Sequence[str], pythons: Sequence[str]) -> None:
     """Fetch the versions that are installed here, so that the kernel computes what this machine does."""
     pinned = [f"{name}=={metadata.version(name)}" for name in packages]
-    command = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--only-binary=:all:"]
+    # Each into a folder of its own, since some wheels serve several Pythons.
+    with TemporaryDirectory(dir=folder) as scratch, ThreadPoolExecutor() as pool:
+        list(pool.map(lambda python: _download(Path(mkdtemp(dir=scratch)), pinned, python), pythons))
+        for wheel in list_files(Path(scratch), {".whl"}):
+            wheel.replace(folder / wheel.name)
+
+
+def _download(folder: Path, pinned: Sequence[str], python: str) -> None:
+    command = [sys.executable, "-m", "pip", "download", "--quiet", "--disable-pip-version-check"]
+    command += ["--no-deps", "--only-binary=:all:"]
     command += ["--dest", str(folder), "--python-version", python, *(f"--platform={name}" for name in _PLATFORMS)]
     result = subprocess.run([*command, *pinned], capture_output=True, text=True)
     if result.returncode:

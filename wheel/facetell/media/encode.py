@@ -11,14 +11,20 @@ from facetell.files import atomic
 
 
 def write_video(
-    path: Path, pictures: Iterable[np.ndarray], *, rate: float = 30, crf: int = 23, preset: str = "medium"
+    path: Path,
+    pictures: Iterable[np.ndarray],
+    *,
+    rate: float = 30,
+    crf: int = 23,
+    preset: str = "medium",
+    threads: int = 1,
 ) -> None:
     """Encode RGB pictures of one size. H.264 needs even sides, so an odd row or column is dropped."""
     with atomic(path) as scratch, av.open(str(scratch.absolute()), "w") as container:
         options = {"crf": str(crf), "preset": preset}
         stream = container.add_stream("libx264", Fraction(rate).limit_denominator(1001), options)
         assert isinstance(stream, av.VideoStream)
-        stream.codec_context.thread_count = 1  # x264's output depends on it
+        stream.codec_context.thread_count = threads  # x264's output depends on it
         for index, rgb in enumerate(pictures):
             if index == 0:
                 stream.height, stream.width = (side // 2 * 2 for side in rgb.shape[:2])

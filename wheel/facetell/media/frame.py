@@ -10,12 +10,13 @@ import cv2
 import numpy as np
 from av.video.reformatter import VideoReformatter
 
-from facetell.media.images import Rect, cut, fit
+from facetell.media.images import Rect, cut, fit, resize
 
 # Resampling wipes out the traces that a detector of fakes looks for, so pixels this close to square are left alone.
 _SQUARE_ENOUGH = 0.01
 # Regions start and end on this grid, where the converter gives the same pixels as for a whole frame.
 _GRID = 16
+_PLAIN_FORMATS = ("yuv420p", "yuvj420p")
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,10 @@ class Frame:
         width, height = display.width, display.height
         if long_side is not None:
             width, height = fit((width, height), long_side)
-        pixels = display.convert(self.stored, width, height)
+        stored = self.stored
+        while stored.width >= 2 * width and stored.height >= 2 * height and _can_be_halved(stored):
+            stored = _halved(stored)  # OpenCV halves several times as fast as FFmpeg scales
+        pixels = display.convert(stored, width, height)
         if display.transposed:
             pixels = cv2.transpose(pixels)
         if display.step_x < 0:
@@ -95,8 +99,7 @@ class Frame:
         right, bottom = min(x1 - x1 % -_GRID, width), min(y1 - y1 % -_GRID, height)
         if not self._planes_can_be_cut() or right <= left or bottom <= top:
             return cut(self.rgb(), rect)
-        part = av.VideoFrame(right - left, bottom - top, self.stored.format.name)
-        part.colorspace, part.color_range = self.stored.colorspace, self.stored.color_range
+        part = _blank_like(self.stored, right - left, bottom - top)
         for source, target, step in zip(_planes(self.stored), _planes(part), (1, 2, 2), strict=True):
             target[:] = self.display.upright(source)[top // step : bottom // step, left // step : right // step]
         pixels = self.display.region_converter.reformat(part, format="rgb24", threads=1).to_ndarray()
@@ -105,10 +108,27 @@ class Frame:
     def _planes_can_be_cut(self) -> bool:
         stored = self.stored
         return (
-            stored.format.name in ("yuv420p", "yuvj420p")
+            stored.format.name in _PLAIN_FORMATS
             and (stored.width, stored.height) == (self.display.width, self.display.height)
             and stored.width % 2 == stored.height % 2 == 0
         )
+
+
+def _can_be_halved(stored: av.VideoFrame) -> bool:
+    return stored.format.name in _PLAIN_FORMATS and stored.width % 4 == stored.height % 4 == 0
+
+
+def _halved(stored: av.VideoFrame) -> av.VideoFrame:
+    half = _blank_like(stored, stored.width // 2, stored.height // 2)
+    for source, target in zip(_planes(stored), _planes(half), strict=True):
+        target[:] = resize(source, (target.shape[1], target.shape[0]))
+    return half
+
+
+def _blank_like(stored: av.VideoFrame, width: int, height: int) -> av.VideoFrame:
+    blank = av.VideoFrame(width, height, stored.format.name)
+    blank.colorspace, blank.color_range = stored.colorspace, stored.color_range
+    return blank
 
 
 def _planes(frame: av.VideoFrame) -> list[np.ndarray]:

@@ -88,7 +88,9 @@ def _opened(path: Path) -> Iterator[Image.Image]:
             yield image
     except UnidentifiedImageError:
         raise UnreadableError(path, "not a picture") from None
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+    except Image.DecompressionBombError:
+        raise UnreadableError(path, f"over the limit of {2 * (Image.MAX_IMAGE_PIXELS or 0):,} pixels") from None
+    except (OSError, SyntaxError, ValueError) as error:
         raise UnreadableError(path, f"cannot read the picture: {error}") from None
 
 

@@ -4,6 +4,8 @@ import cv2
 import numpy as np
 from scipy.spatial import Delaunay
 
+_GRID = 256  # the most rows and columns on which a warp is worked out. It is smooth between them.
+
 
 class Mesh:
     """Triangles between a face's points and the border of a square picture, which stays where it is."""
@@ -11,31 +13,44 @@ class Mesh:
     def __init__(self, points: np.ndarray, side: int) -> None:
         steps = np.linspace(-1, side, 5)
         grid = np.stack(np.meshgrid(steps, steps), axis=-1).reshape(-1, 2)
+        self._side = side
         self._border = grid[np.isin(grid, (-1, side)).any(axis=1)]
-        self._triangles = Delaunay(np.vstack([points, self._border])).simplices
-        self._pixels = np.stack([*np.mgrid[:side, :side][::-1], np.ones((side, side))], axis=-1).astype(np.float32)
+        triangles = Delaunay(np.vstack([points, self._border])).simplices
+        self._edges = np.unique(np.sort(triangles[:, [0, 1, 1, 2, 2, 0]].reshape(-1, 2)), axis=0)
+        self._lines = (np.arange(min(side, _GRID)) + 0.5) * max(side / _GRID, 1) - 0.5
+        self._grid = self._in_line(np.arange(len(self._lines))[:, None], self._lines)
 
     def warp(self, pictures: list[tuple[np.ndarray, np.ndarray]], target: np.ndarray) -> list[np.ndarray]:
-        """Each (picture, its points), bent so that its points lie on `target`."""
-        corners = self._corners(target)
-        # Every output pixel looks up where it comes from, so there can be no hole and no seam.
-        owners = np.zeros(self._pixels.shape[:2], np.uint16)
-        matrices = np.concatenate([corners, np.ones((len(corners), 3, 1))], axis=2)
-        areas = np.abs(np.linalg.det(matrices)) / 2
-        for triangle in np.argsort(areas):  # the large ones last, since they are the better guide along a shared edge
-            cv2.fillConvexPoly(owners, (corners[triangle] * 16).round().astype(np.int32), int(triangle), shift=4)
-        to_weights = np.linalg.pinv(matrices).astype(np.float32)
-        weights = np.einsum("yxi,yxij->yxj", self._pixels, to_weights.take(owners, axis=0))
-        # A sliver, such as between closed lips, owns pixels that lie outside it. They must not be flung far away.
-        slivers = np.nonzero((weights < -0.5).any(axis=-1))
-        bounded = np.maximum(weights[slivers], 1e-6)
-        weights[slivers] = bounded / bounded.sum(axis=-1, keepdims=True)
+        """Each (picture, its points), bent so that its points lie on `target`.
+
+        Along a row, the way to a pixel's source changes evenly between one edge and the next. So it is worked out
+        where rows cross edges and interpolated in between, which can leave no hole and no seam.
+        """
+        first, last = self._ends(target).imag
+        edge, row = np.nonzero((self._lines < first[:, None]) != (self._lines < last[:, None]))
+        along = (self._lines[row] - first[edge]) / (last - first)[edge]
+
+        def crossings(points: np.ndarray) -> np.ndarray:
+            start, end = self._ends(points)[:, edge]
+            return start + along * (end - start)
+
+        knots = self._in_line(row, crossings(target).real.clip(-1, self._side))
+        order = np.argsort(knots)
         warped = []
         for rgb, points in pictures:
-            sources = self._corners(points).astype(np.float32).transpose(2, 0, 1)
-            x, y = (np.einsum("yxi,yxi->yx", weights, axis.take(owners, axis=0)) for axis in sources)
-            warped.append(cv2.remap(rgb, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE))
+            ways = np.interp(self._grid, knots[order], (crossings(points) - crossings(target))[order])
+            warped.append(_pulled(rgb, cv2.resize(np.dstack([ways.real, ways.imag]).astype(np.float32), rgb.shape[:2])))
         return warped
 
-    def _corners(self, points: np.ndarray) -> np.ndarray:
-        return np.vstack([points, self._border])[self._triangles]
+    def _ends(self, points: np.ndarray) -> np.ndarray:
+        """(2, edges), as x + iy."""
+        return (np.vstack([points, self._border]) @ (1, 1j))[self._edges.T]
+
+    def _in_line(self, row: np.ndarray, x: np.ndarray) -> np.ndarray:
+        """Places with the rows laid end to end, each with its borders."""
+        return row * (self._side + 2) + x
+
+
+def _pulled(rgb: np.ndarray, ways: np.ndarray) -> np.ndarray:
+    flags = cv2.INTER_LINEAR | cv2.WARP_RELATIVE_MAP
+    return cv2.remap(rgb, ways, None, flags, borderMode=cv2.BORDER_REPLICATE)  # type: ignore[call-overload]

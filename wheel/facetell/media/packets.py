@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
+from pathlib import Path
 
 import av
 import numpy as np
@@ -13,6 +15,8 @@ from av.container import InputContainer
 from facetell.errors import UnreadableError
 
 MAX_FRAMES = 5_000_000  # 23 hours at 60 frames a second
+MAX_HOURS = 24
+_QUICKLY_COUNTED = 50e6  # bytes
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,17 @@ class PacketTable:
         position = np.arange(len(self.shown)) - first[interval]
         return np.flatnonzero(position <= span * length[interval])
 
+    def cheap_frames(self, count: int, span: float) -> np.ndarray:
+        """From each of `count` equal parts of the early frames, the one that adds least to the decoding.
+
+        That is a keyframe, or else the first that is not a B-frame, since later frames need it anyway.
+        """
+        offered = self.early_frames(span)
+        held_back = self.pts < np.maximum.accumulate(self.pts)
+        costs = np.where(self.is_key, 0, 1 + held_back)[self.shown[offered]]
+        edges = np.linspace(0, len(offered), min(count, len(offered)) + 1).round().astype(int)
+        return offered[[first + costs[first:last].argmin() for first, last in pairwise(edges)]]
+
     def stretches(self, indices: np.ndarray) -> list[tuple[int, int]]:
         """The first and last packet of each unbroken stretch that these frames need."""
         merged: list[tuple[int, int]] = []
@@ -56,6 +71,7 @@ def demux(container: InputContainer, stream: av.VideoStream) -> Iterator[av.Pack
 
 def scan(container: InputContainer, stream: av.VideoStream) -> PacketTable | None:
     """List the packets, since headers lie about frame counts. None where packets do not stand for frames."""
+    _refuse_by_header(container, stream)
     codec = stream.codec_context
     # AVI keeps no display times, so those of reordered frames are guesses.
     reliable = not (container.format.name == "avi" and codec.has_b_frames)
@@ -81,6 +97,14 @@ def scan(container: InputContainer, stream: av.VideoStream) -> PacketTable | Non
         and (np.diff(pts[is_key == 1]) > 0).all()
     )
     return PacketTable(pts, dts, is_key == 1, shown) if reliable else None
+
+
+def _refuse_by_header(container: InputContainer, stream: av.VideoStream) -> None:
+    """Counting days of video would take minutes. A small file is counted whatever its header says."""
+    hours = (container.duration or 0) / av.time_base / 3600
+    if (stream.frames > MAX_FRAMES or hours > MAX_HOURS) and Path(container.name).stat().st_size > _QUICKLY_COUNTED:
+        limit = f"{MAX_HOURS} hours or {MAX_FRAMES:,} frames"
+        raise UnreadableError(container.name, f"{hours:.0f} hours long by its header, and over the limit of {limit}")
 
 
 def can_skip_frames(stream: av.VideoStream) -> bool:

@@ -1,13 +1,17 @@
 """Find the people in sampled frames: cheaply where that works, harder where it does not."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import cv2
 import numpy as np
 
+from facetell.errors import ItemError
 from facetell.media.faces import FaceDetector, Faces
-from facetell.media.images import Picture
+from facetell.media.images import Picture, is_picture
 from facetell.media.tracks import Track, link
+
+MAX_IN_PHOTO, MAX_IN_VIDEO = 1000, 64  # faces. A video call's gallery shows up to 49.
 
 # This many frames are searched whole, which meets anyone who stays long enough to count as a second person.
 # The frames between are searched only where those showed faces.
@@ -37,6 +41,12 @@ def find_faces(photo: Picture, detector: FaceDetector) -> Faces:
         [closer] = _detect([photo], detector, min(long_side, own), detector.backend.threshold, lift=False)
         faces = max(closer, faces, key=len)
     return faces
+
+
+def refuse_crowd(path: Path, faces: int) -> None:
+    limit = MAX_IN_PHOTO if is_picture(path) else MAX_IN_VIDEO
+    if faces > limit:
+        raise ItemError(path, f"{faces} faces are over the limit of {limit}")
 
 
 def _search(frames: Sequence[Picture], detector: FaceDetector) -> list[Faces]:

@@ -8,7 +8,6 @@ import numpy as np
 
 from facetell.media.faces import Faces
 
-MAX_PEOPLE = 16
 _PERSISTENT = 0.3  # the share of frames in which a second person must be seen
 _NESTED = 0.7  # the share of the smaller box that lies in the larger
 _REACH = 2.0  # how far a face may move between sampled frames, in face sizes
@@ -33,7 +32,7 @@ def link(detections: Sequence[Faces], confident: float) -> list[Track]:
     """The people in a video, most prominent first. The first always counts; others if confident and persistent."""
     tracks: list[Track] = []
     for frame, faces in enumerate(detections):
-        distinct = _distinct(faces.boxes[: 2 * MAX_PEOPLE])
+        distinct = _distinct(faces.boxes)
         boxes, scores = faces.boxes[distinct], faces.scores[distinct].tolist()
         for box, score, track in zip(boxes, scores, _continued(tracks, boxes), strict=True):
             if track is None:
@@ -42,7 +41,7 @@ def link(detections: Sequence[Faces], confident: float) -> list[Track]:
     needed = min(len(detections), max(2, _PERSISTENT * len(detections)))
     tracks = _join_across_cuts(tracks, confident, needed)
     others = [track for track in tracks[1:] if len(track.frames) >= needed and np.median(track.scores) >= confident]
-    return (tracks[:1] + others)[:MAX_PEOPLE]
+    return tracks[:1] + others
 
 
 def _distinct(boxes: np.ndarray) -> np.ndarray:

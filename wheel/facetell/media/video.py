@@ -53,8 +53,10 @@ def read_frames(
     """
     if not 0 <= span <= 1 or (span < 1 and indices is not None):
         raise ValueError("span runs from 0 to 1, and does not go with indices")
+    if span < 1:
+        return _read(Path(path), evenly(count), _stack, threads, lambda table: table.cheap_frames(count, span))
     if indices is None:
-        return _read(Path(path), evenly(count), _stack, span=span, threads=threads)
+        return _read(Path(path), evenly(count), _stack, threads)
     asked = np.array([operator.index(index) for index in indices])
     if len(asked) == 0:
         raise ValueError("indices is empty")
@@ -66,15 +68,20 @@ def read_frames(
             raise IndexError(f"{path}: no frame {outside} among its {len(offered)} frames")
         return wanted
 
-    frames = _read(Path(path), choose, _stack, threads=threads)
+    frames = _read(Path(path), choose, _stack, threads)
     if np.array_equal(asked, wanted):
         return frames
     return Frames(frames.pixels[order], frames.indices[order], frames.times[order])
 
 
-def sample_frames(path: Path, choose: Choose, *, span: float = 1.0, threads: int = 0) -> list[Frame]:
-    """Decode frames but leave them unconverted. `span` offers only that first share of each keyframe interval."""
-    return _read(path, choose, lambda frames, _: list(frames), span=span, threads=threads)
+def sample_frames(path: Path, count: int, *, span: float = 1.0, threads: int = 0) -> list[Frame]:
+    """The frame that is cheapest to decode in each of `count` equal parts of the video, left unconverted."""
+    return _read(path, evenly(count), _listed, threads, lambda table: table.cheap_frames(count, span))
+
+
+def chosen_frames(path: Path, choose: Choose, threads: int) -> list[Frame]:
+    """The caller's choice among all the frames, left unconverted."""
+    return _read(path, choose, _listed, threads)
 
 
 def evenly(count: int) -> Choose:
@@ -92,12 +99,20 @@ def _stack(frames: Iterator[Frame], count: int) -> Frames:
     return Frames(pixels, indices, times)
 
 
+def _listed(frames: Iterator[Frame], _: int) -> list[Frame]:
+    return list(frames)
+
+
 def _read(
-    path: Path, choose: Choose, collect: Callable[[Iterator[Frame], int], Result], *, span: float = 1.0, threads: int
+    path: Path,
+    choose: Choose,
+    collect: Callable[[Iterator[Frame], int], Result],
+    threads: int,
+    offer: Callable[[PacketTable], np.ndarray] = lambda table: np.arange(len(table.shown)),
 ) -> Result:
     with open_video(path, threads) as (container, stream):
         if table := scan(container, stream):
-            wanted = choose(table.early_frames(span))
+            wanted = choose(offer(table))
             try:
                 return collect(_decode_wanted(container, stream, table, wanted), len(wanted))
             except (_TableMisledError, av.FFmpegError):

@@ -1,14 +1,14 @@
 """The face cache as a whole: its settings and its index."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Self
 
 import pandas as pd
 
 from facetell.errors import FacetellError
-from facetell.files import atomic, write_json
+from facetell.files import atomic, sketch, stamp, write_json
 
 FORMAT = 1
 CACHE_FILE = "cache.json"
@@ -22,6 +22,7 @@ class Cache:
     frames: int
     margin: float
     crop_margin: float | None  # estimated, if the pictures are ready-made crops
+    data: str | None = field(default=None, compare=False)  # what it was made from
 
     @classmethod
     def open(cls, folder: Path) -> Self | None:
@@ -46,6 +47,9 @@ class Cache:
         write_json(self.folder / CACHE_FILE, {"format": FORMAT, **settings})
 
     def finish(self, index: pd.DataFrame) -> None:
+        # A file that has changed since it was read gets no sketch, and so will not pass for a copy.
+        sketches = [sketch(Path(row.path)) if stamp(Path(row.path)) == row.stamp else "" for row in index.itertuples()]
+        index = index.assign(stamp=index["stamp"].map(str), sketch=sketches)
         with atomic(self.folder / _INDEX_FILE) as scratch:
             index.to_json(scratch, orient="records")
 

@@ -5,9 +5,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-import torch
 from matplotlib.figure import Figure
-from safetensors.torch import load_file
 
 from facetell.engine import page
 from facetell.engine.predictor import usual_effort
@@ -74,20 +72,24 @@ def _over_time(views: FaceViews, probabilities: np.ndarray, people: list[np.ndar
     return figure
 
 
-@torch.inference_mode()
 def _masks(run: Run, task: Deepfake, faces: np.ndarray) -> np.ndarray | None:
     """The mean of the decoders' masks, at the faces' size."""
-    masks = []
-    for member in run.members:
-        if member.extras and (run.folder / member.extras).exists():
-            network = task.network(fresh=False)
-            network.load_state_dict(load_file(run.folder / member.weights))
-            unet = task.trainee(network).eval()
-            unet.load_state_dict(load_file(run.folder / member.extras), strict=False)
-            batches = torch.from_numpy(faces).split(_SHOWN)
-            masks.append(
-                torch.cat([unet(batch, torch.ones(len(batch), dtype=torch.bool))[1] for batch in batches])
-                .sigmoid()
-                .numpy()
-            )
-    return np.array([cv2.resize(mask, (task.size, task.size)) for mask in np.mean(masks, axis=0)]) if masks else None
+    masks = [
+        _decode(task, run.folder / member.weights, run.folder / member.extras, faces)
+        for member in run.members
+        if member.extras and (run.folder / member.extras).exists()
+    ]
+    return np.array([cv2.resize(mask, task.shape) for mask in np.mean(masks, axis=0)]) if masks else None
+
+
+def _decode(task: Deepfake, weights: Path, extras: Path, faces: np.ndarray) -> np.ndarray:
+    import torch
+    from safetensors.torch import load_file
+
+    network = task.network(fresh=False)
+    network.load_state_dict(load_file(weights))
+    unet = task.trainee(network).eval()
+    unet.load_state_dict(load_file(extras), strict=False)
+    with torch.inference_mode():
+        batches = torch.from_numpy(faces).split(_SHOWN)
+        return torch.cat([unet(batch, torch.ones(len(batch)).bool())[1] for batch in batches]).sigmoid().numpy()

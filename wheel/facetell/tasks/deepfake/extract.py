@@ -8,7 +8,7 @@ import numpy as np
 from facetell.errors import FacetellError, ItemError
 from facetell.media.faces import FaceDetector
 from facetell.media.images import is_picture, square_around
-from facetell.media.video import evenly, sample_frames
+from facetell.media.video import chosen_frames, evenly
 from facetell.tasks.deepfake.entry import Entry, Face, capped, write_entry
 from facetell.tasks.deepfake.footage import Footage
 from facetell.tasks.deepfake.pairs import paired_faces
@@ -35,8 +35,8 @@ class Extractor:
             people, facts = [], {"status": error.status, "reason": error.reason}
         try:
             write_entry(job.entry, people, **facts)
-        except OSError as error:
-            raise FacetellError(f"{job.entry.parent}: cannot write the face cache: {error.strerror}") from None
+        except OSError as error:  # not this item's fault, so it stops the job
+            raise FacetellError(f"cannot write the face cache: {error}") from None
 
     def _paired(self, job: Job) -> tuple[list[list[Face]], dict] | None:
         if job.original is None or not job.original.exists():
@@ -56,7 +56,8 @@ class Extractor:
         if is_picture(path):
             footage = Footage.read(path, 1)
         else:
-            footage = Footage(path, sample_frames(path, choose, threads=self._threads))
+            # Evenly spaced: a fake takes these same frames, and keyframes in originals alone would tell the classes.
+            footage = Footage(path, chosen_frames(path, choose, self._threads))
         people = []
         for track in footage.tracks(self._detector):
             frames = [footage.frames[position] for position in track.frames]

@@ -2,18 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 
 from facetell.errors import NoFaceError
+from facetell.files import stamp
 from facetell.media.faces import FaceDetector
 from facetell.media.images import Picture, Still, centre_square, is_picture, read_image, resize, square_around
 from facetell.media.ops import Damage
-from facetell.media.people import find_people
+from facetell.media.people import find_people, refuse_crowd
 from facetell.media.tracks import Track
-from facetell.media.video import evenly, sample_frames
+from facetell.media.video import sample_frames
 
 # A picture is a ready-made crop if it is about square and at most this much wider than its face.
 MAX_CROP_MARGIN = 1.5
@@ -41,18 +43,28 @@ class Footage:
         if is_picture(path):
             pixels = read_image(path)
             return cls(path, [Still(damage(pixels) if damage else pixels)])
-        if not (damage and damage.ops):
-            return cls(path, sample_frames(path, evenly(count), span=span, threads=threads))
+        if damage is None:
+            return cls(path, sample_frames(path, count, span=span, threads=threads))
         with damage.rewritten(path) as source:
-            frames = sample_frames(source, evenly(count), span=span, threads=threads)
-        return cls(path, [Still(damage(frame.rgb()), frame.index, frame.time) for frame in frames])
+            decode = _decoded_once if source == path else _decoded_once.__wrapped__
+            frames = decode(source, stamp(source), count, span, threads)
+        return cls(
+            path, [Still(damage(frame.rgb()), frame.index, frame.time) for frame in frames] if damage.ops else frames
+        )
 
     def tracks(self, detector: FaceDetector) -> list[Track]:
         if detector.name not in self._tracks:
             self._tracks[detector.name] = find_people(self.frames, detector)
         if not self._tracks[detector.name]:
             raise NoFaceError(self.path, f"{detector.name} found no face in {len(self.frames)} frame(s)")
+        refuse_crowd(self.path, len(self._tracks[detector.name]))
         return self._tracks[detector.name]
+
+
+@lru_cache(maxsize=1)
+def _decoded_once(path: Path, _stamp: object, count: int, span: float, threads: int) -> Sequence[Picture]:
+    """Validation asks for one video many times in a row, with other damage each time."""
+    return sample_frames(path, count, span=span, threads=threads)
 
 
 def crop_margin(picture: Picture, box: np.ndarray) -> float | None:

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from facetell.media.images import Picture, Rect, Still, is_picture, read_image, resize, square_around
-from facetell.media.video import sample_frames
+from facetell.media.video import chosen_frames
 from facetell.tasks.deepfake.entry import Entry, Face, capped
 from facetell.tasks.deepfake.masks import difference_mask
 
@@ -62,7 +62,7 @@ def _matching_frames(
             ]
         return np.intersect1d(offered, [timing(index) for timing in timings for index in indices]).astype(int)
 
-    return {frame.index: frame for frame in sample_frames(path, choose, threads=threads)}, timings
+    return {frame.index: frame for frame in chosen_frames(path, choose, threads)}, timings
 
 
 def _placements(original: np.ndarray, fake: np.ndarray) -> list[Placement]:

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import logging
-from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -14,11 +12,10 @@ import numpy as np
 import pandas as pd
 
 from facetell import ranks
-from facetell.engine.survey import FAILURES_FILE
+from facetell.engine.survey import Failures, look_at, report
 from facetell.engine.workers import DEFAULT_TIMEOUT, Workers
 from facetell.errors import FacetellError, ItemError
-from facetell.files import as_text, fingerprint, stamp, write_csv
-from facetell.machine import core_count
+from facetell.files import fingerprint, stamp
 from facetell.media.faces import FaceDetector, default_detector
 from facetell.media.images import is_picture, read_image
 from facetell.progress import progress
@@ -35,8 +32,6 @@ log = logging.getLogger(__name__)
 
 _MARGIN_SAMPLE = 100  # pictures
 
-Failures = dict[str, tuple[str, str]]  # id → status, reason
-
 
 def prepare(task: Deepfake, data: Path, folder: Path, workers: int | None = None) -> Cache:
     """Make or bring up to date the cache in `folder`. Items that it already holds are not read again."""
@@ -45,7 +40,7 @@ def prepare(task: Deepfake, data: Path, folder: Path, workers: int | None = None
     detector = task.detector or (earlier.detector if earlier else default_detector())
     pictures = table["path"].map(lambda path: is_picture(Path(path)))
     margin = _margin_of_crops(table.loc[pictures, "path"], detector, task.pictures)
-    cache = Cache(folder.absolute(), detector, task.cache_frames, task.cache_margin, margin)
+    cache = Cache(folder.absolute(), detector, task.cache_frames, task.cache_margin, margin, str(data.absolute()))
     ranks.gathered()  # no rank takes a cache that another has just begun for an interrupted one
     cache.begin()
 
@@ -53,7 +48,7 @@ def prepare(task: Deepfake, data: Path, folder: Path, workers: int | None = None
     table = _with_entries(table, in_place, cache)
     failures: Failures = dict.fromkeys(table.loc[table["stamp"].isna(), "id"], ("missing", "no such file"))
     present = table["stamp"].notna()
-    failures |= _check_crops(table[in_place & present])
+    failures |= _check_crops(table[in_place & present], cache)
     table.loc[table["original"].isin(failures), "original_path"] = ""
     lost = _extract(table[~in_place & present], cache, workers)
     masked = set(table.loc[in_place & (table["original_path"] != ""), "id"])
@@ -67,9 +62,11 @@ def prepare(task: Deepfake, data: Path, folder: Path, workers: int | None = None
             elif any(face["masked"] for faces in entry.people for face in faces):
                 masked.add(row.id)
 
-    _report(failures, len(table), cache)
+    report(failures, len(table), cache.folder)
     usable = table[~table["id"].isin(failures)]
-    cache.finish(usable.drop(columns=["stamp", "original_entry"]).assign(masked=usable["id"].isin(masked)))
+    if ranks.is_leader():
+        cache.finish(usable.drop(columns="original_entry").assign(masked=usable["id"].isin(masked)))
+    ranks.gathered()
     log.info("%s: %d item(s) ready, %d of them with masks", folder, len(usable), len(masked))
     return cache
 
@@ -115,18 +112,10 @@ def _with_entries(table: pd.DataFrame, in_place: pd.Series, cache: Cache) -> pd.
     )
 
 
-def _check_crops(table: pd.DataFrame) -> Failures:
-    def problem(path: str) -> tuple[str, str] | None:
-        try:
-            read_image(Path(path))
-        except ItemError as error:
-            return error.status, error.reason
-        return None
-
-    paths = dict(ranks.own(table[["id", "path"]].to_numpy().tolist()))
-    with ThreadPoolExecutor(core_count()) as pool:
-        problems = progress("checking crops", len(paths), pool.map(problem, paths.values()), unit="file")
-        return ranks.merged({name: found for name, found in zip(paths, problems, strict=True) if found})
+def _check_crops(table: pd.DataFrame, cache: Cache) -> Failures:
+    if table.empty:
+        return {}
+    return look_at(table[["id", "path"]], lambda row: {"shape": read_image(Path(row.path)).shape}, cache.folder)[1]
 
 
 def _extract(table: pd.DataFrame, cache: Cache, count: int | None) -> dict[Path, tuple[str, str]]:
@@ -142,7 +131,7 @@ def _extract(table: pd.DataFrame, cache: Cache, count: int | None) -> dict[Path,
     # Originals first: their fakes reuse their boxes.
     turns = [ranks.own([job for job in jobs if bool(job.original) == is_fake]) for is_fake in (False, True)]
     start, own = partial(Extractor, cache.detector, cache.frames, cache.margin), sum(map(len, turns))
-    with Workers(start, own, count) as workers, progress("finding faces", own, unit="file") as bar:
+    with Workers(start, max(map(len, turns)), count) as workers, progress("finding faces", own, unit="file") as bar:
         for turn in turns:
             for outcome in workers.map(turn, DEFAULT_TIMEOUT):
                 if outcome.status == "error":
@@ -152,15 +141,3 @@ def _extract(table: pd.DataFrame, cache: Cache, count: int | None) -> dict[Path,
                 bar.update()
             lost = ranks.merged(lost)
     return lost
-
-
-def _report(failures: Failures, total: int, cache: Cache) -> None:
-    file = cache.folder / FAILURES_FILE
-    rows = [(as_text(name), *failure) for name, failure in sorted(failures.items())]
-    write_csv(file, ["id", "status", "reason"], rows)
-    if len(failures) == total:
-        raise FacetellError(f"none of the {total} item(s) can be used. {rows[0][0]}: {rows[0][2]}. See {file}")
-    if failures:
-        kinds = Counter(status for status, _ in failures.values())
-        summary = ", ".join(f"{count} {status}" for status, count in kinds.most_common())
-        log.warning("%d of %d item(s) left out (%s). See %s", len(failures), total, summary, file)

@@ -98,7 +98,7 @@ class Deepfake:
     def labelled(self, data: Path) -> DataFrame:
         from facetell.tasks.deepfake.sources import list_items
 
-        return list_items(data)
+        return list_items(data, test=True)
 
     def samples(self, table: DataFrame, *, augment: bool, own_ops: Sequence[Op] = ()) -> Samples:
         from facetell.tasks.deepfake.samples import FaceSamples

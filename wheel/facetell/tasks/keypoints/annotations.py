@@ -11,7 +11,7 @@ from xml.parsers import expat
 import numpy as np
 
 from facetell.engine.locate import Locator, portable
-from facetell.engine.tables import GROUP, ID, PATH, read_records, read_text
+from facetell.engine.tables import GROUP, ID, PATH, read_records, read_text, within_limit
 from facetell.engine.task import Box
 from facetell.errors import FacetellError
 from facetell.media.images import PICTURE_SUFFIXES
@@ -71,7 +71,7 @@ def _from_xml(file: Path) -> Iterator[Face]:
 
     parser.StartElementHandler = start  # ElementTree would not tell the lines
     try:
-        with file.open("rb") as stream:
+        with within_limit(file).open("rb") as stream:
             parser.ParseFile(stream)
     except expat.ExpatError as error:
         raise FacetellError(f"{file}, line {error.lineno}: not XML ({expat.ErrorString(error.code)})") from None

@@ -24,6 +24,7 @@ RATE = 25  # a whole number of hundredths of a second a frame, as GIF needs
 _MARGIN = 0.9
 _RISE = 0.08  # of the window, to take in the hair
 _HOLD = 8  # frames on each face
+_PALETTE_SIZE = (64, 64)  # pixels enough to choose the colours of a GIF
 
 Portrait = tuple[np.ndarray, np.ndarray]  # pixels and points
 
@@ -40,7 +41,7 @@ def morph(predictor: Predictor, photos: Sequence[Path], out: Path, size: int, se
     if out.suffix.lower() == ".gif":
         _write_gif(out, pictures)
     else:
-        write_video(out, pictures, rate=RATE, crf=18, preset="veryfast")
+        write_video(out, pictures, rate=RATE, crf=18, preset="veryfast", threads=core_count())
 
 
 def frames(portraits: Sequence[Portrait], steps: int) -> Iterator[np.ndarray]:
@@ -80,6 +81,11 @@ def _framing(points: np.ndarray, limits: np.ndarray) -> np.ndarray:
 
 
 def _write_gif(path: Path, pictures: Iterable[np.ndarray]) -> None:
-    first, *rest = (Image.fromarray(rgb).quantize() for rgb in pictures)
+    first, *rest = map(_paletted, pictures)
     with atomic(path) as scratch:
         first.save(scratch, save_all=True, append_images=rest, duration=1000 // RATE, loop=0, optimize=False)
+
+
+def _paletted(rgb: np.ndarray) -> Image.Image:
+    palette = Image.fromarray(rgb).resize(_PALETTE_SIZE, Image.Resampling.NEAREST).quantize()
+    return Image.fromarray(rgb).quantize(palette=palette)

@@ -13,7 +13,7 @@ from facetell.errors import ItemError, NoFaceError
 from facetell.media import windows
 from facetell.media.faces import FaceDetector
 from facetell.media.ops import Damage
-from facetell.media.people import find_faces
+from facetell.media.people import find_faces, refuse_crowd
 from facetell.media.photo import Photo
 
 if TYPE_CHECKING:
@@ -50,6 +50,7 @@ class Scene:
             boxes = find_faces(self.photo, detector()).boxes
             if self.item.near:
                 boxes = _most_like(boxes, self._here(self.item.near))
+            refuse_crowd(self.item.path, len(boxes))
             if not len(boxes):
                 raise NoFaceError(self.item.path, f"{detector().name} found no face")
             self._boxes = boxes[np.argsort(boxes[:, 0])]
