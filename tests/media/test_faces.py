@@ -10,7 +10,7 @@ import pytest
 from facetell import FaceDetector, FacetellError
 from facetell.media.faces import Faces
 from facetell.media.images import Still
-from facetell.media.people import find_people
+from facetell.media.people import find_people, refuse_crowd
 from facetell.media.portrait import portrait
 from facetell.media.tracks import link
 from facetell.media.weights import WEIGHTS, Weights
@@ -92,6 +92,13 @@ def test_a_second_person_must_be_confident_and_persistent():
 def test_frames_without_a_face_are_left_out_and_a_stray_box_does_not_fill_them():
     [track] = link([seen((0, 0.9)), seen(), seen((400, 0.62)), seen((8, 0.9))], confident=0.8)
     assert track.frames == [0, 3]
+
+
+def test_everyone_in_a_gallery_counts_and_a_crowd_is_refused():
+    assert len(link([seen(*((100 * place, 0.9) for place in range(49)))] * 3, confident=0.8)) == 49
+    refuse_crowd(Path("team.jpg"), 65)
+    with pytest.raises(FacetellError, match=r"stadium\.mp4: 65 faces are over the limit"):
+        refuse_crowd(Path("stadium.mp4"), 65)
 
 
 def test_people_shown_in_turn_stay_apart():

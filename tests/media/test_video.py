@@ -1,16 +1,18 @@
 import subprocess
 import sys
 from fractions import Fraction
+from itertools import pairwise
 
 import numpy as np
 import pytest
+from av.video.frame import PictureType
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
 from facetell import FacetellError, read_frames
-from facetell.media import video
-from facetell.media.images import cut
+from facetell.media import packets, video
+from facetell.media.images import cut, resize
 from facetell.media.packets import scan
 from tests.videos import encode, full_decode, moving_pattern, write_audio
 
@@ -84,6 +86,37 @@ def test_unused_keyframe_intervals_are_left_alone(tmp_path):
         table = scan(*opened)
     assert table.stretches(np.array([1, 2, 38])) == [(0, 2), (36, 38)]
     assert table.early_frames(0.1).tolist() == [0, 1, 12, 13, 24, 25, 36, 37]
+
+
+@given(count=st.integers(1, 70))
+def test_sampling_takes_an_exact_frame_from_each_part_and_a_keyframe_where_there_is_one(clip, count):
+    frames = video.sample_frames(clip[0], count, threads=1)
+    edges = np.linspace(0, 60, min(count, 60) + 1).round().astype(int)
+    for frame, (first, last) in zip(frames, pairwise(edges), strict=True):
+        assert first <= frame.index < last
+        assert frame.stored.key_frame == any(index % 10 == 0 for index in range(first, last))
+        assert np.array_equal(frame.rgb(), clip[1][frame.index])
+
+
+def test_sampling_passes_over_b_frames_and_a_span_keeps_near_keyframes(clip):
+    assert PictureType.B not in {frame.stored.pict_type for frame in video.sample_frames(clip[0], 12)}
+    frames = read_frames(clip[0], 12, span=0.3)
+    assert len(frames) == 12
+    assert (frames.indices % 10 <= 3).all()
+    assert np.array_equal(frames.pixels, clip[1][frames.indices])
+
+
+def test_a_small_copy_shows_the_whole_frame(clip):
+    [frame] = video.sample_frames(clip[0], 1)
+    assert np.abs((frame.rgb(24).astype(int) - resize(clip[1][0], (24, 16))) @ (0.299, 0.587, 0.114)).mean() < 2
+
+
+def test_days_of_video_are_refused_by_the_header_unless_counting_is_quick(tmp_path, monkeypatch):
+    path = encode(tmp_path / "days.mkv", moving_pattern(2), times=[0, 25 * 3600 * 30])
+    assert len(read_frames(path)) == 2
+    monkeypatch.setattr(packets, "_QUICKLY_COUNTED", 100)
+    with pytest.raises(FacetellError, match=r"days\.mkv: 30 hours long .* over the limit"):
+        read_frames(path)
 
 
 @pytest.mark.parametrize("mirrored", [False, True])

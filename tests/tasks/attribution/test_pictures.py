@@ -99,3 +99,11 @@ def test_bad_blank_and_duplicate_pictures_are_named_and_duplicates_share_a_group
     )
     picture(tmp_path / "a/cut.png", 50)
     assert len(gather(tmp_path)[1]) == 12
+
+
+@pytest.mark.parametrize("labels", ["0 0 1 1 about", "a a b b #N/A", "a a b b NaN"])
+def test_a_gap_or_a_stray_word_does_not_become_a_class(labels, tmp_path):
+    rows = [f"{number}.png,{label}" for number, label in enumerate(labels.split())]
+    (tmp_path / "labels.csv").write_text("\n".join(["path,label", *rows]))
+    with pytest.raises(FacetellError, match=r"line 6: .* is not a class"):
+        training_pictures(tmp_path / "labels.csv", ())

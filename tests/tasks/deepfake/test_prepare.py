@@ -1,5 +1,7 @@
 import json
+import os
 import shutil
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -123,3 +125,35 @@ def test_ready_made_crops_are_told_from_photos_and_set_the_margin(margin, pictur
     task, table = tasks.recipe("deepfake", "demo").gather(tmp_path, tmp_path / "cache")
     assert (task.pictures, len(table), task.mask_weight) == (pictures, 3, 0)
     assert task.margin == pytest.approx(0.4 if pictures == "crops" else 0.7, abs=0.1)
+
+
+def test_a_cache_is_not_trained_on_once_its_source_or_a_setting_has_changed(tmp_path):
+    data, labels = tmp_path / "data", "path,label\na.png,real\nb.png,fake\nc.png,{}\n"
+    data.mkdir()
+    for name in "abc":
+        Image.fromarray(portrait()).save(data / f"{name}.png")
+    (data / "labels.csv").write_text(labels.format("real"))
+    cache = facetell.prepare(data / "labels.csv", tmp_path / "cache", recipe="demo", settings={"pictures": "photos"})
+    gather = partial(tasks.recipe("deepfake", "demo").gather, cache.folder, tmp_path)
+    with pytest.raises(facetell.FacetellError, match=r"has cache_margin=1\.0, not 2"):
+        facetell.train("deepfake", cache.folder, tmp_path / "run", recipe="demo", settings={"cache_margin": 2})
+    os.utime(data / "a.png", (0, 0))  # as a copy would be
+    (data / "b.png").unlink()
+    assert len(gather()[1]) == 3
+    (data / "labels.csv").write_text(labels.format("fake"))
+    with pytest.raises(facetell.FacetellError, match=r"the label of c\.png has changed"):
+        gather()
+    Image.fromarray(portrait()[::-1]).save(data / "a.png")
+    with pytest.raises(facetell.FacetellError, match=r"a\.png has changed"):
+        gather()
+
+
+def test_a_cache_stored_by_the_first_release_opens(cache, tmp_path):
+    old = shutil.copytree(cache.folder, tmp_path / "old")
+    (old / "cache.json").write_text(
+        '{"format": 1, "detector": "mtcnn", "frames": 6, "margin": 1.0, "crop_margin": null}'
+    )
+    pd.read_json(old / "index.json").drop(columns=["stamp", "sketch"]).to_json(old / "index.json", orient="records")
+    task, table = tasks.recipe("deepfake", "demo").gather(old, tmp_path)
+    assert len(table) == len(cache.index())
+    assert task.samples(table, augment=False).draw(0, 0, np.random.default_rng(0))["pixels"].any()

@@ -106,7 +106,10 @@ def test_a_csv_as_a_spreadsheet_saves_it(tmp_path):
         ("labels.csv", "path,label\na.mp4,real\nb.mp4,maybe", "line 3: the label 'maybe'"),
         ("labels.csv", "path,label\na.mp4,real\na.mp4,fake", "line 3: a.mp4 is already on line 2"),
         ("labels.csv", "name,kind\na.mp4,real", "columns path and label"),
+        ("labels.csv", "path,label\na.mp4,1\nTotal,1", "line 3: a row of totals"),
+        ("labels.csv", "path,label,original\na/x.mp4,0\nb/x.mp4,0\ny.mp4,1,x.mp4", "line 4: the original x.mp4 may be"),
         ("metadata.json", "[1, 2", "not DFDC metadata"),
+        ("metadata.json", '{"a.mp4": {"label": "REAL"}, "a.mp4": {"label": "FAKE"}}', "a.mp4 is listed twice"),
         ("clip.mp4", "", "no labelled media"),
     ],
 )
@@ -114,3 +117,22 @@ def test_bad_labels_name_their_fault(name, content, cause, tmp_path):
     (tmp_path / name).write_text(content)
     with pytest.raises(FacetellError, match=cause):
         list_items(tmp_path / name if name.endswith("csv") else tmp_path)
+
+
+@pytest.mark.parametrize("original", ["v/É 007.mp4", "é 007.MP4", "É 007", "v\\E\u0301\u00a0007.mp4"])
+def test_files_and_originals_are_found_however_a_table_spells_them(original, tmp_path):
+    touch(tmp_path, ["v/É 007.MP4", "v/b.mp4", "v/._b.mp4"])
+    (tmp_path / "labels.csv").write_text(f"path,label,original\nv/É 007.mp4,0.0,\nv/b,1.00E+00,{original}", "utf-8")
+    table = list_items(tmp_path / "labels.csv")
+    assert table[["path", "target", "original"]].to_numpy().tolist() == [
+        [str(tmp_path / "v/b.mp4"), 1, "v/É 007.mp4"],
+        [str(tmp_path / "v/É 007.MP4"), 0, ""],
+    ]
+    assert table["group"].nunique() == 1
+
+
+def test_metadata_in_another_letter_case(tmp_path):
+    (touch(tmp_path, ["a.MP4"]) / "Metadata.JSON").write_text('{"a.mp4": {"Label": "Fake", "ORIGINAL": "b.mp4"}}')
+    assert list_items(tmp_path)[["path", "target", "original"]].to_numpy().tolist() == [
+        [f"{tmp_path}/a.MP4", 1, "b.mp4"]
+    ]

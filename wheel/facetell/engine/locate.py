@@ -61,4 +61,4 @@ def portable(path: str) -> str:
 
 
 def folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).lower()  # macOS stores an accent apart from its letter
+    return unicodedata.normalize("NFKC", name).lower()  # macOS stores an accent apart from its letter

@@ -12,7 +12,7 @@ from typing import Any
 
 from facetell.engine.listing import LISTING_SUFFIXES
 from facetell.engine.locate import FileIndex
-from facetell.engine.tables import Table, read_table
+from facetell.engine.tables import Table, read_table, whole_number
 from facetell.engine.task import ANYWHERE, Item, Task
 from facetell.errors import FacetellError
 from facetell.files import list_files
@@ -99,6 +99,10 @@ def _follow(task: Task, named: Named, sample: Path) -> Sheet:
             f"{sample}: none of its ids (such as {rows[0][0]!r}) names an input (such as {named[0][0]!r}). "
             "If a CSV gives each file its id, pass that as the input"
         )
+    if absent := [(line, name) for line, (name, item) in zip(table.rows, rows, strict=True) if item is None]:
+        log.warning(
+            "%s: %d id(s) name no input and get the fallback, from line %d (%r)", sample, len(absent), *absent[0]
+        )
     if len(used) < len(named):
         log.warning("%d input file(s) are not in %s and are left out", len(named) - len(used), sample)
     return Sheet(table.header, rows, id_column)
@@ -113,7 +117,7 @@ def _count_out(task: Task, named: Named, sample: Path) -> Sheet:
         raise FacetellError(f"{sample} has {len(table.rows)} rows, but {len(rows)} faces give {each} numbers each")
     columns = list(zip(*table.rows.values(), strict=True))
     id_column = max(range(len(columns)), key=lambda column: len(set(columns[column])))
-    return Sheet(table.header, rows, id_column, numbered=True, numbers=columns[id_column])
+    return Sheet(table.header, rows, id_column, numbered=True, numbers=list(map(whole_number, columns[id_column])))
 
 
 def _read_sample(task: Task, sample: Path, matches: Callable[[str], list[Path]]) -> Table:
@@ -129,4 +133,5 @@ def _read_sample(task: Task, sample: Path, matches: Callable[[str], list[Path]])
 
 
 def _unpadded(name: str) -> str:
+    name = whole_number(name)
     return (name.lstrip("0") or "0") if name.isdigit() else name  # a spreadsheet drops leading zeros

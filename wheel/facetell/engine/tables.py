@@ -2,9 +2,11 @@
 
 import csv
 import io
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from itertools import islice
 from pathlib import Path
 
@@ -54,7 +56,10 @@ def read_table(path: Path, is_header: Callable[[list[str], list[str]], bool], ex
                     return _checked(path, Table(header, dict([*top[below:], *filled])))
     except csv.Error as error:
         raise FacetellError(f"{path}: not a CSV file ({error})") from None
-    raise FacetellError(f"{path}: found no header with {expected}")
+    start = text[:1000].strip().partition("\n")[0][:60]
+    raise FacetellError(
+        f"{path}: found no header with {expected}. " + (f"It starts {start!r}" if start else "It is empty")
+    )
 
 
 def read_records(path: Path, required: Columns, optional: Columns | None = None) -> dict[int, dict[str, str]]:
@@ -91,6 +96,14 @@ def require_unique(path: Path, names: Mapping[int, str]) -> None:
             raise FacetellError(f"{path}, line {line}: {name} is already on line {lines[name]}")
 
 
+def whole_number(cell: str) -> str:
+    """3 for the 3.0 or 3.00E+00 that a table with a gap or a number format is saved with. Other text stays as it is."""
+    if not re.fullmatch(r"\d+[.,](0|00|0{4,})|\d([.,]\d+)?[eE][-+]\d\d?", cell):  # 1,000 may be a thousand
+        return cell
+    value = Decimal(cell.replace(",", "."))
+    return str(int(value)) if value == int(value) else cell
+
+
 def _filled_rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
     for row in reader:
@@ -105,6 +118,8 @@ def _checked(path: Path, table: Table) -> Table:
     width = len(table.header)
     if not table.rows:
         raise FacetellError(f"{path}: no rows under the header")
+    if table.rows[last := max(table.rows)][0].lower() in ("total", "grand total", "sum"):
+        raise FacetellError(f"{path}, line {last}: a row of totals. Delete it")
     for line, cells in table.rows.items():
         if len(cells) > width:
             raise FacetellError(f"{path}, line {line}: {len(cells)} cells under a header of {width}")

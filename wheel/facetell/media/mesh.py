@@ -53,4 +53,4 @@ class Mesh:
 
 def _pulled(rgb: np.ndarray, ways: np.ndarray) -> np.ndarray:
     flags = cv2.INTER_LINEAR | cv2.WARP_RELATIVE_MAP
-    return cv2.remap(rgb, ways, None, flags, borderMode=cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
+    return cv2.remap(rgb, ways, None, flags, borderMode=cv2.BORDER_REPLICATE)

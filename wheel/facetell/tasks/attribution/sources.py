@@ -4,6 +4,7 @@ import logging
 import os
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import pandas as pd
 
 from facetell.engine.layout import notice_in, one_split
 from facetell.engine.locate import Locator, portable
-from facetell.engine.tables import GROUP, LABEL, PATH, read_records, read_text, require_unique
+from facetell.engine.tables import GROUP, LABEL, PATH, read_records, read_text, require_unique, whole_number
 from facetell.errors import FacetellError, unknown
 from facetell.files import list_files
 from facetell.media.images import PICTURE_SUFFIXES
@@ -27,7 +28,9 @@ def training_pictures(data: Path, only: Sequence[str]) -> tuple[pd.DataFrame, tu
     """The table, the classes' names, and what a submission calls each. `only` picks some of the classes."""
     file = _table_file(data)
     table = _from_csv(file) if file else _from_folders(data.absolute(), _pictures(data, test=False))
-    spellings = {_key(label): _whole(label) for label in table["label"].value_counts().index[::-1]}  # the commonest
+    spellings = {
+        _key(label): whole_number(label) for label in table["label"].value_counts().index[::-1]
+    }  # the commonest
     labels = sorted(spellings.values(), key=lambda label: (int(label) if label.isdecimal() else -1, _key(label)))
     names = dict(zip(_names(file.with_name(_NAMES_FILE), labels) if file else labels, labels, strict=True))
     if misspelt := [name for name in only if name not in names]:
@@ -91,11 +94,22 @@ def _from_csv(file: Path) -> pd.DataFrame:
     records, locator = read_records(file, [PATH, _LABEL], [(*GROUP, "prompt")]), Locator(file, PICTURE_SUFFIXES)
     ids = {line: portable(row["path"]) for line, row in records.items()}
     require_unique(file, ids)
+    _refuse_non_labels(file, {line: row["label"] for line, row in records.items()})
     rows = [
         (ids[line], str(locator.find(row["path"], line)), row["label"], row.get("group", ids[line]))
         for line, row in records.items()
     ]
     return pd.DataFrame(rows, columns=["id", "path", "label", "group"])
+
+
+def _refuse_non_labels(file: Path, labels: dict[int, str]) -> None:
+    """A gap, a spreadsheet's error or one stray word among numbers would otherwise become a class."""
+    counts = Counter(map(_key, labels.values()))
+    numbered = 2 * sum(count for key, count in counts.items() if key.isdecimal()) > len(labels)
+    for line, label in labels.items():
+        key = _key(label)
+        if re.fullmatch(r"nan|#?n/a|#.+[!?]", key) or (numbered and counts[key] == 1 and not key.isdecimal()):
+            raise FacetellError(f"{file}, line {line}: {label!r} is not a class")
 
 
 def _names(file: Path, labels: list[str]) -> list[str]:
@@ -114,10 +128,6 @@ def _names(file: Path, labels: list[str]) -> list[str]:
     return chosen
 
 
-def _whole(label: str) -> str:
-    return re.sub(r"^(\d+)[.,]0+$", r"\1", label)  # a table with a gap in it is saved with 3.0 for 3
-
-
 def _key(label: str) -> str:
     """Labels that differ only as typing makes them differ are one class."""
-    return unicodedata.normalize("NFKC", _whole(label)).casefold().rstrip(". \0")
+    return unicodedata.normalize("NFKC", whole_number(label)).casefold().rstrip(". \0")

@@ -12,8 +12,8 @@ import pandas as pd
 
 from facetell.engine.folds import join_groups
 from facetell.engine.layout import notice_in, one_split
-from facetell.engine.locate import Locator, folded, portable
-from facetell.engine.tables import GROUP, LABEL, PATH, read_records, require_unique, within_limit
+from facetell.engine.locate import FileIndex, Locator, folded, portable
+from facetell.engine.tables import GROUP, LABEL, PATH, read_records, require_unique, whole_number, within_limit
 from facetell.errors import FacetellError
 from facetell.files import list_files
 from facetell.media.images import PICTURE_SUFFIXES
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 _SUFFIXES = VIDEO_SUFFIXES | PICTURE_SUFFIXES
 _CLASSES = {"real": 0, "fake": 1}
-_LABELS = _CLASSES | {"0": 0, "1": 1, "0.0": 0, "1.0": 1}
+_LABELS = _CLASSES | {"0": 0, "1": 1}
 
 
 class _Item(NamedTuple):
@@ -111,13 +111,25 @@ def _from_csv(file: Path) -> Iterator[_Item]:
     records, locator = read_records(file, [PATH, LABEL], [GROUP]), Locator(file, _SUFFIXES)
     names = {line: portable(row["path"]) for line, row in records.items()}
     require_unique(file, names)
+    ids = {Path("/", name): name for name in names.values()}
+    index = FileIndex(ids)
+
+    def id_of(original: str, line: int) -> str:
+        """However it is spelt, or a fake could be trained on while its original is held out."""
+        if Path("/", original) in ids:
+            return ids[Path("/", original)]
+        found = [ids[path] for path in index.matches(original) if ids[path] != names[line]]
+        if len(found) > 1:
+            raise FacetellError(f"{file}, line {line}: the original {original} may be {found[0]} or {found[1]}")
+        return found[0] if found else original
+
     for line, row in records.items():
         target = _target(row["label"], file, f"line {line}")
-        original = portable(row["original"]) if target and row.get("original") else ""
+        original = id_of(portable(row["original"]), line) if target and row.get("original") else ""
         yield _Item(names[line], str(locator.find(row["path"], line)), target, original, row.get("group", ""))
 
 
 def _target(label: str, file: Path, where: str) -> int:
-    if label.strip().lower() not in _LABELS:
+    if (key := whole_number(label.strip().lower())) not in _LABELS:
         raise FacetellError(f"{file}, {where}: the label {label!r} is none of real, fake, 0 (real) and 1 (fake)")
-    return _LABELS[label.strip().lower()]
+    return _LABELS[key]
