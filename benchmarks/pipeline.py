@@ -22,6 +22,8 @@ from facetell.engine.workers import Workers
 from facetell.files import list_files
 from facetell.media.video import VIDEO_SUFFIXES
 
+CONTENDERS = {"yunet": ("yunet", 1.0), "mtcnn": ("mtcnn", 1.0), "hurried": ("yunet", 0.3)}  # the detector and span
+
 
 def open_run(folder, detector="yunet"):
     run = Run.open(folder, tasks.task_type)
@@ -33,13 +35,13 @@ def start_cropping(run, threads):
     return lambda path: len(viewer(run.task.read(Item(path), Effort(FRAMES, 1.0, 1), threads)).pixels)
 
 
-def time_facetell(run, stage, paths):
+def time_facetell(run, stage, paths, span):
     started = time.perf_counter()
     if stage == "crops":
         with Workers(partial(start_cropping, run), len(paths)) as workers:
             statuses = [outcome.status for outcome in workers.map(paths, 300)]
     else:
-        statuses = list(facetell.submit(paths, run, None, frames=FRAMES).ledger.statuses())
+        statuses = list(facetell.submit(paths, run, None, frames=FRAMES, span=span).ledger.statuses())
     assert set(statuses) == {"ok"}
     return time.perf_counter() - started
 
@@ -84,11 +86,12 @@ def main():
             if contender == "winner":
                 print(time_winner(open_run(run), stage, paths))
             else:
-                print(time_facetell(open_run(run, contender), stage, paths))
+                detector, span = CONTENDERS[contender]
+                print(time_facetell(open_run(run, detector), stage, paths, span))
         return
     compare(arguments, arguments.runs[0], "crops", ("yunet", "mtcnn"))
     for run in arguments.runs:
-        compare(arguments, run, "predict", ("yunet", "mtcnn"))
+        compare(arguments, run, "predict", CONTENDERS)
         print(f"largest difference from eager torch: {largest_difference(arguments.videos, run):.1e}", flush=True)
 
 

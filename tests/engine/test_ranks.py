@@ -22,7 +22,7 @@ from itertools import count
 from pathlib import Path
 
 import facetell
-from facetell import ranks
+from facetell import cli, ranks
 from facetell.engine import fit
 from tests import toy
 from tests.conftest import TINY
@@ -40,7 +40,9 @@ fit.advance = mortal
 run = toy.train(folder, toy.FOR_RANKS, folds=[0])
 facetell.submit(folder / "items", run, folder / "two.csv")
 facetell.validate(run, out=folder / "two", ops=["brightness"], repeats=1, each_op=False, calibrate=False)
-facetell.prepare(clips, folder / "cache", recipe="demo", settings=TINY)
+sys.argv[1:] = ["prepare", str(clips), f"--out={folder}/cache", "--recipe=demo"]
+sys.argv += [f"--set={name}={value}" for name, value in TINY.items()]
+cli.main()
 """
 
 

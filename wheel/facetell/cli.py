@@ -1,6 +1,7 @@
 """The command line: arguments and messages."""
 
 import gc
+import io
 import logging
 import sys
 from contextlib import redirect_stdout
@@ -214,7 +215,7 @@ def main() -> None:
     logging.basicConfig(format="%(message)s")
     logging.getLogger("facetell").setLevel(logging.INFO if ranks.is_leader() else logging.ERROR)
     try:
-        with redirect_stdout(sys.stdout if ranks.is_leader() else None):
+        with redirect_stdout(sys.stdout if ranks.is_leader() else io.StringIO()):
             app(prog_name="facetell")
     except (FacetellError, OSError) as error:
         sys.exit(f"error: {error}")

@@ -1,0 +1,74 @@
+"""How far each stage of answering a clip is from its floor, on one core.
+
+python -m benchmarks.stages VIDEOS RUN [RUN ...]    (trained with the YuNet detector)
+"""
+
+import argparse
+import cProfile
+import pstats
+import time
+import timeit
+from collections import Counter
+from pathlib import Path
+
+import cv2
+import torch
+from threadpoolctl import threadpool_limits
+from torch.utils.flop_counter import FlopCounterMode
+
+from benchmarks.clips import FRAMES
+from benchmarks.pipeline import open_run
+from benchmarks.plain_pictures import eager
+from facetell.engine.runtime import load_network
+from facetell.engine.task import Effort, Item
+from facetell.files import list_files
+from facetell.machine import keep_freed_memory
+from facetell.media.video import VIDEO_SUFFIXES
+
+CALLS = {"read": "'decode'", "find and cut": "'detect'"}  # the library call that is a stage's floor
+
+
+def arithmetic_seconds(run):
+    """The network's multiplications at the rate of a large matrix product."""
+    with FlopCounterMode(display=False) as counter, torch.inference_mode():
+        eager(run)(torch.zeros(1, *run.task.shape, 3, dtype=torch.uint8))
+    square = torch.rand(1024, 1024).numpy()
+    return counter.get_total_flops() * min(timeit.repeat(lambda: square @ square, number=1, repeat=20)) / (2 * 1024**3)
+
+
+def measure(run, paths):
+    task, network, viewer = run.task, load_network(run, run.members[0], "onnx", 1), run.task.viewer(run.folder)
+    stages = {
+        "read": lambda path: task.read(Item(path), Effort(FRAMES, 1.0, 1), 1),
+        "find and cut": viewer,
+        "network": lambda views: len(network(views.pixels)),
+    }
+    seconds, faces = Counter(), 0
+    with cProfile.Profile() as profile:
+        for value in paths:
+            for name, stage in stages.items():
+                started = time.perf_counter()
+                value = stage(value)
+                seconds[name] += time.perf_counter() - started
+            faces += value
+    own_seconds = {call: row[2] for (_, _, call), row in pstats.Stats(profile).stats.items()}
+    floors = {name: sum(spent for call, spent in own_seconds.items() if part in call) for name, part in CALLS.items()}
+    for name, floor in (floors | {"network": faces * arithmetic_seconds(run)}).items():
+        ours, floor = (1e3 * total / len(paths) for total in (seconds[name], floor))
+        print(f"{task.encoder:26} {name:13} {ours:5.0f} ms a clip, floor {floor:5.0f}: {ours / floor:.2f}×", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("videos", type=Path)
+    parser.add_argument("runs", type=Path, nargs="+")
+    arguments = parser.parse_args()
+    cv2.setNumThreads(1)
+    keep_freed_memory()
+    with threadpool_limits(1):
+        for run in arguments.runs:
+            measure(open_run(run), list_files(arguments.videos, VIDEO_SUFFIXES) * 2)
+
+
+if __name__ == "__main__":
+    main()
