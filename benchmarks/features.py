@@ -8,6 +8,7 @@ process and all the cores. Through Python, neither side's clock includes imports
 
 import argparse
 import json
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -31,6 +32,7 @@ def in_new_process(load):
     """The seconds from a cold start to the end of the work, and those of the work alone."""
 
     def measure(started):
+        multiprocessing.set_start_method("fork", force=True)  # as in a script, and not loky's
         work, seconds, cold = load(), [], None
         while sum(seconds) < ENOUGH:
             with tempfile.TemporaryDirectory() as scratch, chdir(scratch):

@@ -86,8 +86,8 @@ class Pictures(Dataset):
 
 @torch.inference_mode()
 def attribute(task, network, paths, batch_size=2):
-    scores = []
-    for views in DataLoader(Pictures(task, paths), batch_size, num_workers=core_count() * (len(paths) > batch_size)):
+    scores, workers = [], core_count() if len(paths) > batch_size else 0
+    for views in DataLoader(Pictures(task, paths), batch_size, num_workers=workers):
         both = torch.cat([views, views.flip(3)], dim=1)
         scores.append(network(both.flatten(0, 1)).unflatten(0, both.shape[:2]).mean(dim=1))
     return torch.cat(scores).softmax(dim=1)

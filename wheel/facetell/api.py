@@ -101,9 +101,9 @@ def train(
     folder = Path(out)
     asked, (chosen, table) = chosen, chosen.gather(Path(data), folder / "cache")
     if isinstance(asked, Deepfake):
-        from facetell.tasks.deepfake.gather import require_cache_to_have
+        from facetell.tasks.deepfake.staleness import require_same_settings
 
-        require_cache_to_have(settings or (), asked, chosen, Path(data))
+        require_same_settings(settings or (), asked, chosen, Path(data))
     if outliner:
         table = table.assign(outliner=[outliner] * len(table), version=table["version"] + outliner.run.identity)
     train_one = partial(train_run, table=table, folds=folds or every_fold, seeds=seeds or [0], own_ops=ops)

@@ -1,7 +1,7 @@
 """The face cache as a whole: its settings and its index."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Self
 
@@ -22,7 +22,7 @@ class Cache:
     frames: int
     margin: float
     crop_margin: float | None  # estimated, if the pictures are ready-made crops
-    data: str | None = field(default=None, compare=False)  # what it was made from
+    data: str | None = None  # what it was made from
 
     @classmethod
     def open(cls, folder: Path) -> Self | None:

@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Collection, Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from facetell.errors import FacetellError
-from facetell.files import sketch, stamp
 from facetell.tasks.deepfake.cache import Cache
 from facetell.tasks.deepfake.groups import fold_groups
 from facetell.tasks.deepfake.prepare import prepare
-from facetell.tasks.deepfake.sources import list_items
+from facetell.tasks.deepfake.staleness import require_same_source
 
 if TYPE_CHECKING:
     from facetell.tasks.deepfake.task import Deepfake
@@ -33,8 +30,8 @@ def gather(task: Deepfake, data: Path, cache_folder: Path) -> tuple[dict[str, An
             f"Prepare it again with that, or train with --set detector={cache.detector}"
         )
     table = cache.index()
-    if given and (changed := next(_changes(cache, table), None)):
-        raise FacetellError(f"{changed} has changed since {data} was prepared. Run `facetell prepare` again")
+    if given:
+        require_same_source(cache, table)
     for target, name in enumerate(task.classes):
         if target not in table["target"].to_numpy() and not (name == "fake" and task.self_blend):
             raise FacetellError(f"{data}: no usable {name} item, and training needs both classes")
@@ -54,22 +51,3 @@ def gather(task: Deepfake, data: Path, cache_folder: Path) -> tuple[dict[str, An
         "mask_weight": task.mask_weight if task.self_blend or table["masked"].any() else 0.0,
     }
     return settled, table.assign(group=fold_groups(table, task.training.folds))
-
-
-def require_cache_to_have(names: Collection[str], asked: Deepfake, settled: object, data: Path) -> None:
-    """A cache's settings replace a recipe's, but must not replace those that the user gave by name."""
-    for name in sorted({"cache_frames", "cache_margin", "pictures"}.intersection(names)):
-        if getattr(asked, name) not in (None, stored := getattr(settled, name)):
-            raise FacetellError(f"{data} has {name}={stored}, not {getattr(asked, name)}. Prepare it again with that")
-
-
-def _changes(cache: Cache, table: pd.DataFrame) -> Iterator[str]:
-    """Files and labels that are no longer as the cache saw them. Those that have gone are not needed."""
-    if cache.data is None:  # such a cache has kept nothing to go by
-        return
-    for row in table.itertuples():
-        if (now := stamp(Path(row.path))) and str(now) != row.stamp and sketch(Path(row.path)) != row.sketch:
-            yield row.path
-    with suppress(FacetellError):
-        both = table.merge(list_items(Path(cache.data)), on="id", suffixes=("", "_now"))
-        yield from (f"the label of {name}" for name in both.loc[both["target"] != both["target_now"], "id"])
