@@ -1,5 +1,6 @@
 """Score runs as a test would: held-out raw files, damaged before anything else sees them."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -100,7 +101,10 @@ def readable(scores: pd.DataFrame) -> pd.DataFrame:
     """Each metric with its interval in one cell."""
     cells = {
         name.replace("_", " "): [
-            f"{row[name]:.3f} ({row[f'{name}_low']:.3f} to {row[f'{name}_high']:.3f})" for _, row in scores.iterrows()
+            "n/a"
+            if math.isnan(row[name])
+            else f"{row[name]:.3f} ({row[f'{name}_low']:.3f} to {row[f'{name}_high']:.3f})"
+            for _, row in scores.iterrows()
         ]
         for name in scores.columns[:-3:3]
     }
