@@ -211,7 +211,7 @@ def _pairs(settings: list[str] | None) -> dict[str, str]:
 
 
 def main() -> None:
-    gc.set_threshold(100_000)  # importing torch makes millions of objects, and collections among them find nothing
+    gc.set_threshold(20_000)  # importing torch makes millions of objects, and collections among them find nothing
     logging.basicConfig(format="%(message)s")
     logging.getLogger("facetell").setLevel(logging.INFO if ranks.is_leader() else logging.ERROR)
     try:

@@ -14,13 +14,15 @@ class FileIndex:
     def __init__(self, files: Iterable[Path]) -> None:
         self._by_name = defaultdict(list)
         for path in files:
+            # By folder too, since every video may have a 0001.png.
             for name in {path.name, path.stem}:
-                self._by_name[folded(name)].append(path)
+                for key in (name, f"{path.parent.name}/{name}"):
+                    self._by_name[folded(key)].append(path)
 
     def matches(self, name: str) -> list[Path]:
         """The files that a name may mean: one with or without its extension, or the end of a path."""
         tail = "/" + name.replace("\\", "/").removeprefix("./").lstrip("/")
-        found = self._by_name.get(folded(tail.rpartition("/")[2]), [])
+        found = self._by_name.get(folded("/".join(tail.split("/")[1:][-2:])), [])
         for spell in (str, folded):
             ends = [
                 path

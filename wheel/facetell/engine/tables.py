@@ -98,7 +98,7 @@ def require_unique(path: Path, names: Mapping[int, str]) -> None:
 
 def whole_number(cell: str) -> str:
     """3 for the 3.0 or 3.00E+00 that a table with a gap or a number format is saved with. Other text stays as it is."""
-    if not re.fullmatch(r"\d+[.,](0|00|0{4,})|\d([.,]\d+)?[eE][-+]\d\d?", cell):  # 1,000 may be a thousand
+    if not re.fullmatch(r"\d+(\.0+|,0|,00)|\d([.,]\d+)?[eE][-+]\d\d?", cell):  # 1,000 may be a thousand
         return cell
     value = Decimal(cell.replace(",", "."))
     return str(int(value)) if value == int(value) else cell

@@ -99,14 +99,13 @@ def validate(
 
 def readable(scores: pd.DataFrame) -> pd.DataFrame:
     """Each metric with its interval in one cell."""
+
+    def cell(row: pd.Series, name: str) -> str:
+        value, low, high = row[[name, f"{name}_low", f"{name}_high"]]
+        return "n/a" if math.isnan(value) else f"{value:.3f} ({low:.3f} to {high:.3f})"
+
     cells = {
-        name.replace("_", " "): [
-            "n/a"
-            if math.isnan(row[name])
-            else f"{row[name]:.3f} ({row[f'{name}_low']:.3f} to {row[f'{name}_high']:.3f})"
-            for _, row in scores.iterrows()
-        ]
-        for name in scores.columns[:-3:3]
+        name.replace("_", " "): [cell(row, name) for _, row in scores.iterrows()] for name in scores.columns[:-3:3]
     }
     return pd.DataFrame(cells, scores.index).assign(fallbacks=scores["fallbacks"].map("{:.1%}".format)).reset_index()
 

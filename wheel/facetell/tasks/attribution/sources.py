@@ -28,9 +28,8 @@ def training_pictures(data: Path, only: Sequence[str]) -> tuple[pd.DataFrame, tu
     """The table, the classes' names, and what a submission calls each. `only` picks some of the classes."""
     file = _table_file(data)
     table = _from_csv(file) if file else _from_folders(data.absolute(), _pictures(data, test=False))
-    spellings = {
-        _key(label): whole_number(label) for label in table["label"].value_counts().index[::-1]
-    }  # the commonest
+    commonest_last = table["label"].value_counts().index[::-1]
+    spellings = {_key(label): whole_number(label) for label in commonest_last}
     labels = sorted(spellings.values(), key=lambda label: (int(label) if label.isdecimal() else -1, _key(label)))
     names = dict(zip(_names(file.with_name(_NAMES_FILE), labels) if file else labels, labels, strict=True))
     if misspelt := [name for name in only if name not in names]:

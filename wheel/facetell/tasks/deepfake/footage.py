@@ -48,9 +48,9 @@ class Footage:
         with damage.rewritten(path) as source:
             decode = _decoded_once if source == path else _decoded_once.__wrapped__
             frames = decode(source, stamp(source), count, span, threads)
-        return cls(
-            path, [Still(damage(frame.rgb()), frame.index, frame.time) for frame in frames] if damage.ops else frames
-        )
+        if damage.ops:
+            frames = [Still(damage(frame.rgb()), frame.index, frame.time) for frame in frames]
+        return cls(path, frames)
 
     def tracks(self, detector: FaceDetector) -> list[Track]:
         if detector.name not in self._tracks:

@@ -38,7 +38,10 @@ class _Item(NamedTuple):
 
 
 def list_items(data: Path, *, test: bool = False) -> pd.DataFrame:
-    """A table of id, path, target, original, group and part. A fake shares a group with its original."""
+    """A table of id, path, target, original, group and part. A fake shares a group with its original.
+
+    Of a folder with both training and test folders, `test` tells which to take.
+    """
     data = data.absolute()
     if not data.exists():
         raise FacetellError(f"{data}: no such file or folder")
