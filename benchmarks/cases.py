@@ -37,7 +37,7 @@ def call(name, *arguments, needs=(), **options):
 
 
 def open_run(folder):
-    from facetell import tasks
+    from facetell import tasks  # late, so that a baseline which needs no run does not pay for these
     from facetell.engine.run import Run
 
     return Run.open(folder, tasks.task_type)

@@ -1,11 +1,12 @@
 """What the benchmarks share: a set of clips, and a watch on a command's time and memory."""
 
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
 from contextlib import contextmanager, suppress
-from itertools import cycle
+from itertools import cycle, islice
 from pathlib import Path
 
 import psutil
@@ -16,15 +17,20 @@ from facetell.media.video import VIDEO_SUFFIXES
 FRAMES = 32
 
 
+def linked(folder, sources, count):
+    """A folder of `count` links, going round the sources as often as it takes."""
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    for number, source in enumerate(islice(cycle(sources), count)):
+        (folder / f"{number:05}{source.suffix}").symlink_to(source.absolute())
+    return folder
+
+
 @contextmanager
 def repeated(folder, count):
-    """`count` files in a scratch folder: links to a folder's videos, going round as often as it takes."""
+    """`count` files in a scratch folder: links to a folder's videos."""
     with tempfile.TemporaryDirectory() as scratch:
-        paths = []
-        for number, video in zip(range(count), cycle(list_files(folder, VIDEO_SUFFIXES))):
-            paths.append(Path(scratch, f"{number:05}{video.suffix}"))
-            paths[-1].symlink_to(video.absolute())
-        yield paths
+        yield sorted(linked(Path(scratch, "clips"), list_files(folder, VIDEO_SUFFIXES), count).iterdir())
 
 
 def python(*arguments, **options):

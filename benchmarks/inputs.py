@@ -1,14 +1,13 @@
 """Small and large inputs of many kinds, made from a few clips with the ffmpeg command. They are for timing alone."""
 
-import shutil
 import subprocess
-from itertools import cycle, islice
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 import facetell
+from benchmarks.clips import linked
 from facetell.files import atomic, list_files
 from facetell.media.images import cut, resize, square_around
 from facetell.media.video import VIDEO_SUFFIXES
@@ -21,15 +20,6 @@ def ffmpeg(out, *arguments):
         with atomic(out) as scratch:
             subprocess.run(["ffmpeg", "-v", "error", *map(str, arguments), "-an", scratch], check=True)
     return out
-
-
-def linked(folder, sources, count):
-    """A folder of `count` links, going round the sources as often as it takes."""
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir(parents=True)
-    for number, source in enumerate(islice(cycle(sources), count)):
-        (folder / f"{number:05}{source.suffix}").symlink_to(source.absolute())
-    return folder
 
 
 def face_in(video):
