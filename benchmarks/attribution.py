@@ -17,10 +17,11 @@ import facetell
 from benchmarks import plain_pictures
 from facetell import tasks
 from facetell.engine.conditions import Condition
+from facetell.engine.data.inventory import is_picture_file, list_media
 from facetell.engine.run import Run
-from facetell.files import list_files, write_csv
+from facetell.files import write_csv
 from facetell.machine import keep_freed_memory
-from facetell.media.images import PICTURE_SUFFIXES, read_image
+from facetell.media.images import read_image
 from facetell.media.ops import OPS
 from facetell.tasks.attribution.sources import training_pictures
 
@@ -36,7 +37,7 @@ def timed(work, clock=time.perf_counter):
 def speed(pictures, folder, count):
     """The baseline's clock starts once its network is loaded; facetell's includes starting its workers."""
     run = Run.open(folder, tasks.task_type)
-    paths = random.Random(0).sample(list_files(pictures, PICTURE_SUFFIXES), count)
+    paths = random.Random(0).sample(list_media(pictures, is_picture_file), count)
     network = plain_pictures.eager(run)
     plain = timed(lambda: plain_pictures.attribute(run.task, network, paths))
     ours = timed(lambda: facetell.submit(paths, run, None))

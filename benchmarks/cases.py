@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import facetell
-from facetell.files import list_files
+from facetell.engine.data.inventory import list_media
 
 CHECKOUT = Path(__file__).parents[1]
 VIDEOS = ("360p, 3 frames", "360p, 10 min", "1080p HEVC, 5 s", "1080p VP9, 5 s", "4K, 3 s", "1080p, ten faces, 5 s")
@@ -118,7 +118,7 @@ def validate(inputs, runs):
 def _answering(kind, run, source, count, inputs, baseline, kernel=False):
     """One file goes to a loaded model, as a program would send it. More go to `submit`."""
     folder = inputs.many(source, count)
-    paths = list_files(folder, {source.suffix})
+    paths = list_media(folder)
     return Case(
         kind if count == 1 else f"{count:,} of {kind}",
         [partial(baseline, paths)],

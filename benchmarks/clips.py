@@ -11,8 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from facetell.files import list_files
-from facetell.media.video import VIDEO_SUFFIXES
+from facetell.engine.data.inventory import list_media
 
 FRAMES = 32
 
@@ -30,7 +29,7 @@ def linked(folder, sources, count):
 def repeated(folder, count):
     """`count` files in a scratch folder: links to a folder's videos."""
     with tempfile.TemporaryDirectory() as scratch:
-        yield sorted(linked(Path(scratch, "clips"), list_files(folder, VIDEO_SUFFIXES), count).iterdir())
+        yield sorted(linked(Path(scratch, "clips"), list_media(folder), count).iterdir())
 
 
 def python(*arguments, **options):

@@ -11,8 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from facetell import read_frames
-from facetell.files import list_files
-from facetell.media.video import VIDEO_SUFFIXES
+from facetell.engine.data.inventory import list_media
 
 
 def ffmpeg_frames(path, indices):
@@ -33,7 +32,7 @@ def ffmpeg_frames(path, indices):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("videos", type=Path)
-    paths = list_files(parser.parse_args().videos, VIDEO_SUFFIXES)
+    paths = list_media(parser.parse_args().videos)
     matches = 0
     for path in paths:
         frames = read_frames(path, 12)

@@ -8,9 +8,9 @@ from PIL import Image
 
 import facetell
 from benchmarks.clips import linked
-from facetell.files import atomic, list_files
+from facetell.engine.data.inventory import list_media
+from facetell.files import atomic
 from facetell.media.images import cut, resize, square_around
-from facetell.media.video import VIDEO_SUFFIXES
 
 H264 = ("-c:v", "libx264", "-preset", "veryfast")
 
@@ -30,7 +30,7 @@ class Inputs:
     """Each is made when it is first asked for, and kept in `folder`."""
 
     def __init__(self, videos, folder):
-        self.clips, self.folder = list_files(Path(videos).absolute(), VIDEO_SUFFIXES), Path(folder).absolute()
+        self.clips, self.folder = list_media(Path(videos).absolute()), Path(folder).absolute()
 
     def video(self, kind):
         clip = self.clips[1]

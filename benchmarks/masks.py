@@ -13,11 +13,10 @@ import cv2
 import numpy as np
 
 import facetell
-from facetell.files import list_files
+from facetell.engine.data.inventory import list_media
 from facetell.media.blend import face_outline, self_blend
 from facetell.media.encode import write_video
 from facetell.media.images import cut
-from facetell.media.video import VIDEO_SUFFIXES
 from facetell.tasks.deepfake.demo import clip
 from facetell.tasks.deepfake.entry import Entry
 
@@ -29,7 +28,7 @@ def demo_pairs():
 
 def real_pairs(folder):
     detector = facetell.FaceDetector()
-    for seed, path in enumerate(list_files(folder, VIDEO_SUFFIXES)):
+    for seed, path in enumerate(list_media(folder)):
         frames, faked = facetell.read_frames(path, indices=range(30)).pixels, []
         for rgb in frames:
             rng = np.random.default_rng(seed)

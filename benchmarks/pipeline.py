@@ -16,11 +16,10 @@ from pathlib import Path
 import facetell
 from benchmarks.clips import FRAMES, python, repeated, watch
 from facetell import tasks
+from facetell.engine.data.inventory import list_media
 from facetell.engine.run import Run
 from facetell.engine.task import Effort, Item
 from facetell.engine.workers import Workers
-from facetell.files import list_files
-from facetell.media.video import VIDEO_SUFFIXES
 
 CONTENDERS = {"yunet": ("yunet", 1.0), "mtcnn": ("mtcnn", 1.0), "hurried": ("yunet", 0.3)}  # the detector and span
 
@@ -69,7 +68,7 @@ def compare(arguments, run, stage, contenders):
 
 def largest_difference(videos, run):
     fast, eager = (facetell.load(run, runtime=name) for name in ("onnx", "torch"))
-    paths = list_files(videos, VIDEO_SUFFIXES)[:6]
+    paths = list_media(videos)[:6]
     return max(abs(fast.predict(path).probability - eager.predict(path).probability) for path in paths)
 
 

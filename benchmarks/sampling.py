@@ -12,10 +12,10 @@ import numpy as np
 import facetell
 from benchmarks.clips import FRAMES, repeated
 from benchmarks.readers import read_with_torchcodec, seconds_per_clip
+from facetell.engine.data.inventory import list_media
 from facetell.engine.runtime import load_network
-from facetell.files import list_files
 from facetell.machine import core_count
-from facetell.media.video import VIDEO_SUFFIXES, chosen_frames, evenly, sample_frames
+from facetell.media.video import chosen_frames, evenly, sample_frames
 from facetell.tasks.deepfake.footage import Footage
 
 SPANS = (1, 0.5, 0.3, 0.1)
@@ -41,7 +41,7 @@ def main():
         seconds = {
             name: seconds_per_clip(partial(read, threads=1), paths, core_count()) for name, read in readers.items()
         }
-    score = partial(logits, facetell.load(arguments.runs).runs, list_files(arguments.videos, VIDEO_SUFFIXES))
+    score = partial(logits, facetell.load(arguments.runs).runs, list_media(arguments.videos))
     truth = score(partial(chosen_frames, choose=lambda offered: offered, threads=0))
     samplers = {EVEN: partial(chosen_frames, choose=evenly(FRAMES), threads=0)}
     for name, read in (samplers | {span: partial(sample_frames, count=FRAMES, span=span) for span in SPANS}).items():

@@ -19,11 +19,10 @@ from torch.utils.flop_counter import FlopCounterMode
 from benchmarks.clips import FRAMES
 from benchmarks.pipeline import open_run
 from benchmarks.plain_pictures import eager
+from facetell.engine.data.inventory import list_media
 from facetell.engine.runtime import load_network
 from facetell.engine.task import Effort, Item
-from facetell.files import list_files
 from facetell.machine import keep_freed_memory
-from facetell.media.video import VIDEO_SUFFIXES
 
 CALLS = {"read": "'decode'", "find and cut": "'detect'"}  # the library call that is a stage's floor
 
@@ -67,7 +66,7 @@ def main():
     keep_freed_memory()
     with threadpool_limits(1):
         for run in arguments.runs:
-            measure(open_run(run), list_files(arguments.videos, VIDEO_SUFFIXES) * 2)
+            measure(open_run(run), list_media(arguments.videos) * 2)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ from hypothesis import settings
 
 import facetell
 from facetell.tasks.deepfake.demo import make_data
+from facetell.tasks.keypoints import demo as keypoints_demo
 from tests import toy
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -42,3 +43,11 @@ def run(trained, tmp_path):
 @pytest.fixture(scope="session")
 def toy_run(tmp_path_factory):
     return toy.train(tmp_path_factory.mktemp("toy"))
+
+
+@pytest.fixture(scope="session")
+def points_run(tmp_path_factory):
+    """A keypoint run, with its `data` folder beside it."""
+    folder = tmp_path_factory.mktemp("points")
+    keypoints_demo.make_data(folder / "data", train_faces=60, test_faces=4)
+    return facetell.train("keypoints", folder / "data", folder / "run", recipe="demo", folds=[0])

@@ -15,7 +15,7 @@ from PIL import Image
 import facetell
 from facetell.media.encode import write_video
 from facetell.media.portrait import portrait
-from tests.videos import encode, write_audio
+from tests.videos import encode, write_audio, write_heic
 
 
 def command(*arguments):
@@ -162,3 +162,30 @@ def test_a_run_stored_by_the_first_release_opens(run):
     (run / "run.json").write_text(json.dumps(described | {"format": 1, "settings": settings}))
     task = facetell.load(run).runs[0].task
     assert (task.augment, task.shrink, task.training.ema, task.training.epochs_for(10_000)) == ("heavy", 0.62, 0, 4)
+
+
+def test_every_file_in_a_folder_is_answered_or_named(trained, clips, tmp_path, monkeypatch):
+    folder, face = tmp_path / "phone", Image.fromarray(portrait()[::2, ::2])
+    (folder / "locked").mkdir(parents=True)
+    frames = list(facetell.read_frames(clips / "test_videos/test00.mp4", 4).pixels)
+    encode(tmp_path / "raw.h264", frames).rename(folder / "stream")
+    face.save(folder / "photo", "JPEG")
+    face.save(folder / os.fsdecode(b"caf\xe9.avif"))
+    face.save(folder / ".hidden.png")
+    face.point(lambda _: 0).save(folder / "late.webp", save_all=True, append_images=[face, face.rotate(2)])
+    write_heic(folder / "IMG.HEIC", np.array(face))
+    write_audio(tmp_path / "sound.mp4").rename(folder / "sound.m4a")
+    (folder / "README").write_text("Python wrote this.")
+    scandir = os.scandir
+
+    def guarded(path):
+        if str(path).endswith("locked"):  # permissions would not stop a test that runs as root
+            raise PermissionError(13, "Permission denied", path)
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", guarded)
+    summary = facetell.submit(folder, trained, tmp_path / "out.csv", workers=1)
+    assert summary.table()["status"].tolist() == ["ok"] * 5
+    skipped = pd.read_csv(tmp_path / "out.skipped.csv")["id"]
+    assert skipped.tolist() == [str(folder / name) for name in (".hidden.png", "locked", "sound.m4a")]
+    assert "1 other file(s): text or hidden" in str(summary)

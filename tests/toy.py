@@ -23,7 +23,7 @@ LEVELS = [level for step in range(24) for level in (20 + 3 * step, 235 - 3 * ste
 class Toy:
     name: ClassVar = "toy"
     classes: ClassVar = ("dark", "light")
-    suffixes: ClassVar = frozenset({".txt"})
+    inferred: ClassVar = frozenset()
     columns: ClassVar = ("id", "light")
     answers_faces: ClassVar = False
     details: ClassVar = ""
@@ -38,7 +38,10 @@ class Toy:
     frames: int = 30
     shrink: float = 1.0
 
-    def labelled(self, data):
+    def accepts(self, path):
+        return path.suffix.lower() == ".txt"
+
+    def labelled(self, data, left_out=None):
         import pandas as pd
 
         rows = [(path.name, str(path), int(int(path.read_text()) > 128)) for path in sorted(data.glob("*.txt"))]
@@ -68,7 +71,7 @@ class Toy:
         return []
 
     def listed(self, listing):
-        return read_listing(listing, self.suffixes)
+        return read_listing(listing, self.accepts)
 
     def read(self, item, effort, threads, damage=None):
         path = item.path
@@ -135,13 +138,13 @@ def write_items(folder, contents):
     return folder
 
 
-def train(folder, task=None, *, folds=(0, 1), seeds=(0,), deadline=math.inf):
+def train(folder, task=None, *, folds=(0, 1), seeds=(0,), deadline=math.inf, ops=()):
     from facetell.engine.train import train_run
 
     task, data = task or Toy(), folder / "data"
     if not data.exists():
         write_items(data, LEVELS)
-    options = {"recipe": "toy", "folds": folds, "seeds": seeds, "own_ops": (), "deadline": deadline}
+    options = {"recipe": "toy", "folds": folds, "seeds": seeds, "own_ops": ops, "deadline": deadline}
     return train_run(task, task.labelled(data), folder / "run", **options)
 
 

@@ -1,5 +1,6 @@
 """Small videos made on the spot, and what a plain full decode gives for them."""
 
+import struct
 from fractions import Fraction
 
 import av
@@ -54,3 +55,28 @@ def write_audio(path):
         silence.sample_rate = 8000
         container.mux([*stream.encode(silence), *stream.encode()])
     return path
+
+
+def write_heic(path, rgb):
+    """The least that a HEIC needs around one HEVC picture. pi-heif only reads."""
+
+    def box(kind, *parts):
+        return struct.pack(">I4s", 8 + sum(map(len, parts)), kind) + b"".join(parts)
+
+    clip = encode(
+        path.with_name(f".{path.name}.mp4"), [rgb], "libx265", options={"x265-params": "log-level=none:qp=10"}
+    )
+    with av.open(str(clip)) as container:
+        header, picture = container.streams.video[0].codec_context.extradata, bytes(next(container.demux()))
+    start, full = box(b"ftyp", b"heic", bytes(4), b"mif1heic"), bytes(4)
+    size = box(b"ispe", full, struct.pack(">II", *rgb.shape[1::-1]))
+    description = box(
+        b"meta",
+        full,
+        box(b"hdlr", full, bytes(4), b"pict", bytes(13)),
+        box(b"pitm", full, b"\0\1"),
+        box(b"iloc", full, b"\x44\0", struct.pack(">HHHHII", 1, 1, 0, 1, len(start) + 8, len(picture))),
+        box(b"iinf", full, b"\0\1", box(b"infe", b"\2\0\0\0", b"\0\1\0\0hvc1\0")),
+        box(b"iprp", box(b"ipco", box(b"hvcC", header), size), box(b"ipma", full, b"\0\0\0\1\0\1\2\x81\2")),
+    )
+    path.write_bytes(start + box(b"mdat", picture) + description)

@@ -111,3 +111,23 @@ def test_settings_are_typed_and_checked():
     ):
         with pytest.raises(FacetellError, match=message):
             tasks.recipe("deepfake", "quick", settings)
+
+
+@pytest.mark.parametrize(
+    ("listed", "present"),
+    [
+        (["test/videos/1.txt"], ["train/videos/1.txt"]),
+        (["test/videos/1.txt"], ["videos/1.txt"]),
+        (["videos/1.txt"], ["train/videos/1.txt"]),
+        (["1.txt", "2.txt"], ["train/1.txt", "test/2.txt"]),
+        (["a/1.txt", "a/2.txt"], ["old/a/1.txt", "a/2.txt"]),
+        (["A.txt", "a.txt"], ["a.txt"]),
+    ],
+)
+def test_a_listed_file_that_is_absent_is_not_answered_from_another(listed, present, tmp_path):
+    for name in present:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    (tmp_path / "test.csv").write_text("\n".join(["path", *listed]))
+    found = [item.path.exists() for _, item in lay_out(Toy(), [tmp_path / "test.csv"], None).rows]
+    assert found == [False] + [True] * (len(listed) - 1)

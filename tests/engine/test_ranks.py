@@ -67,7 +67,7 @@ def test_training_survives_a_killed_rank_and_ends_on_the_same_weights(shared, tm
 def test_answers_and_scores_are_the_same_and_each_is_worked_out_once(shared):
     assert [len(path.read_text().split()) for path in (shared / "items").glob("*.reads")] == [1] * 5
     run = toy.open_run(shared / "run")
-    assert facetell.submit(shared / "items", run, shared / "two.csv").reused == 5
+    assert facetell.submit(shared / "items", run, shared / "two.csv").reused == 4  # the unreadable one is tried again
     facetell.submit(shared / "items", run, shared / "one.csv")
     assert (shared / "one.csv").read_text() == (shared / "two.csv").read_text()
     facetell.validate(run, out=shared / "one", ops=["brightness"], repeats=1, each_op=False, calibrate=False)

@@ -9,6 +9,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
+import facetell
 from facetell import FacetellError
 from facetell.engine import workers
 from facetell.engine.submit import submit
@@ -156,3 +157,58 @@ def test_workers_are_spread_over_every_gpu(monkeypatch):
         while pool.idle < 2:
             pool.collect()
         assert {outcome.value for outcome in pool.map([1, 2], math.inf)} == {"3", "5"}
+
+
+def test_a_command_that_fails_leaves_the_earlier_answers(toy_run, tmp_path):
+    items, listing, out = toy.write_items(tmp_path / "items", [10, 250]), tmp_path / "test.csv", tmp_path / "out.csv"
+    listing.write_text("path\nitems/000.txt\nitems/001.txt\n")
+    submit([toy_run], [listing], out=out)
+    before = rows(out), rows(tmp_path / "out.report.csv")
+    for options in ({"workers": 0}, {"deadline": 0, "frames": 5}):
+        with pytest.raises(FacetellError):
+            submit([toy_run], [listing], out=out, **options)
+    items.rename(tmp_path / ".away")
+    with pytest.raises(FacetellError, match="no file got an answer"):
+        submit([toy_run], [listing], out=out)
+    assert (rows(out), rows(tmp_path / "out.report.csv")) == before
+    (tmp_path / ".away").rename(items)
+    assert submit([toy_run], [listing], out=out).reused == 2
+
+
+def test_a_file_that_could_not_be_read_is_tried_again(toy_run, tmp_path):
+    items = toy.write_items(tmp_path / "items", [10, "words"])
+    for _ in range(2):
+        submit([toy_run], [items], out=tmp_path / "out.csv")
+    assert reads(items) == [1, 2]
+
+
+def test_a_budget_counts_from_the_call(toy_run, tmp_path, monkeypatch):
+    monkeypatch.setattr(psutil.Process, "create_time", lambda _: 0.0)
+    summary = facetell.submit(toy.write_items(tmp_path / "items", [10]), toy_run, None, budget="30m")
+    assert summary.table()["status"].tolist() == ["ok"]
+
+
+def test_an_unforeseen_error_shows_its_traceback_once(toy_run, tmp_path, caplog):
+    submit([toy_run], [toy.write_items(tmp_path / "items", ["memory", "memory", 10])])
+    assert caplog.text.count("raise MemoryError") == 1
+
+
+def test_torch_answers_in_a_forked_pool(toy_run, tmp_path):
+    script = """
+import multiprocessing, sys, torch, facetell
+from pathlib import Path
+from tests import toy
+
+torch.set_num_threads(2)
+model, work = facetell.load(toy.open_run(Path(sys.argv[1])), runtime="torch"), torch.ones(2000, 2000)
+
+def answer(path):
+    work.sin()
+    return model.predict(path).cells
+
+expected = answer(sys.argv[2])
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    assert pool.map_async(answer, sys.argv[2:]).get(30) == [expected]
+"""
+    item = toy.write_items(tmp_path, [10]) / "000.txt"
+    subprocess.run([sys.executable, "-c", script, toy_run.folder, item], check=True)

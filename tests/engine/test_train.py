@@ -8,16 +8,18 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from accelerate.state import AcceleratorState
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import load_file
 
-from facetell import FacetellError
+from facetell import FacetellError, Op
 from facetell.engine import fit
 from facetell.engine.folds import assign_folds
 from facetell.engine.runtime import load_network
 from facetell.engine.schedule import advance, learning_rate
 from facetell.engine.settings import override
+from facetell.engine.train import owning
 from facetell.engine.training import Training
 from tests import toy
 
@@ -159,3 +161,37 @@ def test_a_run_from_a_newer_release_is_refused(toy_run, tmp_path):
     )
     with pytest.raises(FacetellError, match="needs a newer facetell"):
         toy.open_run(tmp_path)
+
+
+def test_a_second_training_with_other_settings_is_refused_while_the_first_runs(tmp_path):
+    with owning(tmp_path, toy.Toy(), ()):
+        with owning(tmp_path, toy.Toy(), ()):  # another fold of the same training
+            pass
+        with pytest.raises(FacetellError, match="being trained with other"), owning(tmp_path, toy.Toy(size=9), ()):
+            pass
+    with owning(tmp_path, toy.Toy(size=9), ()):
+        assert len(list(tmp_path.glob(".training-*"))) == 1
+
+
+def test_an_op_that_was_edited_under_its_name_is_other_settings(tmp_path):
+    def op(source):
+        return [Op("mine", eval(source, {"LEVELS": 32}))]
+
+    task = override(toy.Toy(), {"epochs": 1})
+    run = toy.train(tmp_path, task, folds=[0], ops=op("lambda rgb, rng: rgb // LEVELS"))
+    assert toy.train(tmp_path, task, folds=[0], ops=op("\nlambda rgb, rng: rgb//LEVELS")) == run
+    with pytest.raises(FacetellError, match=r"other settings .the op mine was edited"):
+        toy.train(tmp_path, task, folds=[0], ops=op("lambda rgb, rng: rgb // LEVELS * 2"))
+
+
+def test_a_stored_run_keeps_its_folds_when_groups_are_inferred_otherwise(toy_run, tmp_path, monkeypatch):
+    folder, labelled = shutil.copytree(toy_run.folder.parent, tmp_path / "copy"), toy.Toy.labelled
+    monkeypatch.setattr(toy.Toy, "labelled", lambda *arguments: labelled(*arguments).assign(group=range(48)))
+    assert toy.train(folder, folds=[0], seeds=[1]).members[2].groups == toy_run.members[0].groups
+
+
+def test_training_never_takes_apples_gpu(monkeypatch):
+    monkeypatch.setattr("torch.backends.mps.is_available", lambda: True)
+    monkeypatch.setattr("torch.backends.mps.is_built", lambda: True)
+    AcceleratorState._reset_state(reset_partial_state=True)
+    assert fit._accelerator().device.type == "cpu"

@@ -66,7 +66,8 @@ def test_the_shrink_factor_undoes_overconfidence_and_is_cross_fitted():
     assert after.min() < before.min()
 
 
-def test_validation_out_of_fold(own_run):
+def test_validation_out_of_fold(own_run, monkeypatch):
+    monkeypatch.setattr("facetell.engine.validate.OPS", {})  # so that the one op below makes a full validation
     validation = facetell.validate(own_run, ops=[SCRAMBLE], repeats=5)
     scores = validation.scores.loc["run"]
     assert scores.loc["clean", "accuracy"] == 1
@@ -104,6 +105,7 @@ def test_only_the_model_that_held_an_item_out_answers_it(own_run):
 def test_a_model_that_trained_on_a_held_out_group_is_refused(own_run, toy_run):
     first, second = own_run.members
     leaky = replace(own_run, members=(replace(first, groups=[*first.groups, second.groups[0]]), second))
+    leaky.save()
     with pytest.raises(facetell.FacetellError, match=f"trained on the held-out group '{second.groups[0]}'"):
         facetell.validate(leaky)
     with pytest.raises(facetell.FacetellError, match=r"trained on .*000\.txt"):
@@ -119,9 +121,10 @@ def test_a_trained_file_is_recognised_among_others_of_its_name(own_run, tmp_path
 
 
 def test_other_data_is_scored_with_an_ensemble_and_fits_nothing(own_run, toy_run, tmp_path):
-    data = toy.write_items(tmp_path / "test", [5, 251, 60, 190, 127, 129])
+    data = toy.write_items(tmp_path / "test", [5, 251, 60, 191, 127, 129])
     alone = facetell.validate(own_run, data=data, ops=[SCRAMBLE], repeats=1).findings.outputs["run"]
-    fewer = replace(toy_run, members=toy_run.members[:1], hashes={}).with_shrink(0.5)
+    fewer = toy.open_run(shutil.copytree(toy_run.folder, tmp_path / "fewer/run"))
+    fewer.update(lambda run: replace(run, members=run.members[:1]).with_shrink(0.5))
     validation = facetell.validate([own_run, fewer], data=data, ops=[SCRAMBLE], repeats=1)
     logits = validation.findings.outputs
     assert list(logits) == ["run (1)", "run (2)", "ensemble"]
@@ -129,3 +132,18 @@ def test_other_data_is_scored_with_an_ensemble_and_fits_nothing(own_run, toy_run
     assert np.array_equal(logits["run (1)"], alone)
     assert logits["run (2)"] == pytest.approx(0.5 * validation.findings.trial.scores[1])
     assert toy.open_run(own_run.folder).task.shrink == 1
+
+
+@pytest.mark.parametrize("options", [{"limit": 4}, {"ops": ["blur"]}])
+def test_a_partial_validation_keeps_the_stored_shrink_factor(own_run, options):
+    own_run.update(lambda run: run.with_shrink(0.123))
+    validation = facetell.validate(own_run, repeats=1, each_op=False, **options)
+    assert toy.open_run(own_run.folder).task.shrink == 0.123
+    assert "Calibration needs a full validation" in str(validation)
+
+
+def test_a_bundle_has_the_factor_that_was_fitted_after_its_run_was_opened(own_run, tmp_path):
+    stale = own_run.update(lambda run: run.with_shrink(0.123))
+    facetell.validate(stale, repeats=1, each_op=False)
+    facetell.bundle(stale, tmp_path / "bundle", pythons=())
+    assert toy.open_run(tmp_path / "bundle/run0.json").task.shrink == stale.reopened().task.shrink != 0.123

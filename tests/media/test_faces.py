@@ -1,6 +1,11 @@
 import hashlib
 import os
+import subprocess
+import sys
+import threading
 from dataclasses import replace
+from functools import partial
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import cv2
@@ -13,8 +18,9 @@ from facetell.media.images import Still
 from facetell.media.people import find_people, refuse_crowd
 from facetell.media.portrait import portrait
 from facetell.media.tracks import link
-from facetell.media.weights import WEIGHTS, Weights
+from facetell.media.weights import WEIGHTS, Weights, from_url
 
+REVISION = "3cc26e7f1014a5ee5d74a42acee58bafc9d0a310"
 NOSE = np.array([268, 239])
 
 
@@ -60,6 +66,11 @@ def test_two_moving_people_get_a_track_each(detector):
     assert np.diff([box[0] for box in left.boxes]) == pytest.approx(12, abs=7)
 
 
+def test_a_face_is_found_before_and_after_a_change_of_size(detector):
+    frames = [scene((10, 10), size=(640, 360) if step < 2 else (300, 500)) for step in range(6)]
+    assert [track.frames for track in find_people(frames, detector)] == [list(range(6))]
+
+
 def test_a_face_that_leaves_the_searched_window_is_still_found(detector):
     frames = [scene((470, 200) if step == 2 else (10, 10)) for step in range(5)]
     [track] = find_people(frames, detector)
@@ -98,7 +109,7 @@ def test_everyone_in_a_gallery_counts_and_a_crowd_is_refused():
     assert len(link([seen(*((100 * place, 0.9) for place in range(49)))] * 3, confident=0.8)) == 49
     refuse_crowd(Path("team.jpg"), 65)
     with pytest.raises(FacetellError, match=r"stadium\.mp4: 65 faces are over the limit"):
-        refuse_crowd(Path("stadium.mp4"), 65)
+        refuse_crowd(Path("stadium.mp4"), 65, frames=30)
 
 
 def test_people_shown_in_turn_stay_apart():
@@ -106,21 +117,56 @@ def test_people_shown_in_turn_stay_apart():
     assert [len(track.frames) for track in tracks] == [10, 10]
 
 
+class Flaky(BaseHTTPRequestHandler):
+    """Serves any file as the hub does, but breaks off its first download."""
+
+    def do_HEAD(self):
+        self.send_response(200)
+        for name, value in {"Content-Length": "7", "ETag": '"e"', "X-Repo-Commit": REVISION}.items():
+            self.send_header(name, value)
+        self.end_headers()
+
+    def do_GET(self):
+        if not self.path.endswith((".bin", ".onnx")):
+            self.send_error(404)
+            return
+        self.server.asked.append(self.path)
+        self.do_HEAD()
+        self.wfile.write(b"weights" if len(self.server.asked) > 1 else b"")
+
+
 @pytest.fixture
-def published(tmp_path, monkeypatch):
+def server():
+    with HTTPServer(("127.0.0.1", 0), Flaky) as server:
+        server.asked, server.url = [], f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def published(server, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
     monkeypatch.delenv("FACETELL_MODELS", raising=False)
-    (tmp_path / "source").write_bytes(b"weights")
-    return Weights("model.bin", (tmp_path / "source").as_uri(), hashlib.sha256(b"weights").hexdigest())
+    return Weights("model.bin", hashlib.sha256(b"weights").hexdigest(), partial(from_url, server.url))
 
 
-def test_a_download_is_checked_and_kept(published, tmp_path):
-    with pytest.raises(FacetellError, match="wrong hash"):
-        replace(published, sha256="0" * 64).find()
-    assert not list((tmp_path / "cache/facetell").iterdir())
-    published.find()
-    (tmp_path / "source").unlink()
-    assert published.find().read_bytes() == b"weights"
+def test_a_download_is_retried_checked_and_kept(published, server, tmp_path):
+    assert published.find().read_bytes() == published.find().read_bytes() == b"weights"
+    assert len(server.asked) == 2
+    with pytest.raises(FacetellError, match="does not match the known hash"):
+        replace(published, file="other.bin", sha256="0" * 64).find()
+    assert [path.name for path in (tmp_path / "cache/facetell").iterdir()] == ["model.bin"]
+
+
+@pytest.mark.parametrize("offline", ["0", "1"])
+def test_the_hubs_mirror_and_offline_mode_are_heeded(offline, server, tmp_path):
+    code = "from facetell.media.weights import WEIGHTS as W; print(W['yunet'].download(W['yunet']))"
+    settings = {"HF_ENDPOINT": server.url, "HF_HUB_OFFLINE": offline, "HF_HUB_CACHE": str(tmp_path)}
+    result = subprocess.run([sys.executable, "-c", code], env=os.environ | settings, capture_output=True, text=True)
+    assert result.returncode == int(offline), result.stderr
+    assert [REVISION in path for path in server.asked] == [True] * (0 if int(offline) else 2)
 
 
 def test_damaged_weights_in_the_named_folder_are_refused(published, tmp_path, monkeypatch):
@@ -131,7 +177,7 @@ def test_damaged_weights_in_the_named_folder_are_refused(published, tmp_path, mo
 
 
 def test_without_yunet_the_default_is_mtcnn_and_says_so(published, tmp_path, monkeypatch, caplog):
-    monkeypatch.setitem(WEIGHTS, "yunet", replace(published, url=(tmp_path / "absent").as_uri()))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     assert FaceDetector().name == "mtcnn"
     assert "Finding faces with MTCNN" in caplog.text
     with pytest.raises(FacetellError, match="FACETELL_MODELS"):

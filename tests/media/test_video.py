@@ -12,6 +12,7 @@ from PIL import Image
 
 from facetell import FacetellError, read_frames
 from facetell.media import packets, video
+from facetell.media.formats import is_picture
 from facetell.media.images import cut, resize
 from facetell.media.packets import scan
 from tests.videos import encode, full_decode, moving_pattern, write_audio
@@ -197,3 +198,54 @@ def test_an_oversized_video_is_refused(clip, monkeypatch):
 def test_reading_does_not_import_torch(clip):
     code = "import sys, facetell; facetell.read_frames(sys.argv[1]); sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code, clip[0]]).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("codec", "tags"),
+    [
+        ("libvpx-vp9", (1, 1, 3)),
+        *(("libx264", tags) for tags in [(2, 9, 1), (3, 3, 6), (1, 1, 8), (9, 14, 10), (9, 16, 14)]),
+    ],
+)
+def test_odd_colour_tags_are_read_as_the_nearest_known_matrix(codec, tags, tmp_path):
+    def tagged(name, primaries, transfer, matrix):
+        def tag(stream):
+            context = stream.codec_context
+            context.color_primaries, context.color_trc, context.colorspace = primaries, transfer, matrix
+
+        return encode(tmp_path / name, moving_pattern(2), codec, setup=tag)
+
+    path, known = tagged("odd.mkv", *tags), tagged("known.mkv", 2, 2, {1: 1, 10: 9}.get(tags[2], 6))
+    assert np.array_equal(read_frames(path).pixels, read_frames(known).pixels)
+    assert np.array_equal(video.sample_frames(path, 1)[0].crop((0, 0, 32, 32)), read_frames(known).pixels[0, :32, :32])
+
+
+def test_each_frame_has_its_own_size(tmp_path):
+    parts = [encode(tmp_path / f"{width}.h264", moving_pattern(4, width, 160 - width)) for width in (96, 64)]
+    (tmp_path / "both.h264").write_bytes(b"".join(part.read_bytes() for part in parts))
+    expected = [rgb for part in parts for rgb in full_decode(part)]
+    frames = read_frames(tmp_path / "both.h264", indices=[7, 0, 4])
+    assert all(np.array_equal(rgb, expected[index]) for rgb, index in zip(frames.pixels, frames.indices, strict=True))
+
+
+def test_an_intra_refresh_gives_the_frames_of_a_full_decode(tmp_path):
+    options = {"x264-params": "intra-refresh=1:keyint=12:scenecut=0:ref=1"}
+    path = encode(tmp_path / "refresh.mp4", moving_pattern(40, 320, 64), options=options)
+    expected = full_decode(path)
+    for index in range(0, 40, 3):
+        assert np.array_equal(read_frames(path, indices=[index]).pixels[0], expected[index])
+
+
+@pytest.mark.parametrize("format", ["WEBP", "PNG", "GIF", "AVIF", "JPEG"])
+def test_an_animation_is_a_clip_whatever_its_name(format, tmp_path):
+    first, *rest = pictures = [Image.new("RGB", (48, 32), (level,) * 3) for level in (0, 80, 160, 240)]
+    with (path := tmp_path / "clip.jpg").open("wb") as file:
+        for picture in pictures if format == "JPEG" else ():
+            picture.save(file, format)
+    if format != "JPEG":
+        first.save(path, format, save_all=True, append_images=rest, duration=40)
+    frames = read_frames(path)
+    assert not is_picture(path)
+    assert frames.pixels.mean(axis=(1, 2, 3)) == pytest.approx([0, 80, 160, 240], abs=3)
+    assert frames.times == pytest.approx(np.arange(4) / video.frame_rate(path))
+    assert video.frame_rate(path) == pytest.approx(25)

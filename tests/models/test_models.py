@@ -30,8 +30,9 @@ def test_a_unet_on_any_encoder_gives_the_classifiers_logits_and_a_mask(encoder):
     assert next(network.parameters()).grad is not None
 
 
-def test_only_norms_and_the_head_are_left_to_train():
-    network = classifier("test_vit")
+@pytest.mark.parametrize("encoder", ["test_vit", "deit_tiny_distilled_patch16_224"])
+def test_only_norms_and_the_head_are_left_to_train(encoder):
+    network = classifier(encoder)
     network.freeze_all_but_norms()
     trained = [name for name, parameter in network.named_parameters() if parameter.requires_grad]
     assert trained
@@ -53,7 +54,7 @@ def test_every_keypoint_network_gives_two_numbers_a_point(recipe, outputs):
 
 
 def test_a_misspelt_encoder_points_to_the_nearest():
-    with pytest.raises(FacetellError, match="did you mean 'efficientnet_b0'"):
+    with pytest.raises(FacetellError, match=r"did you mean 'efficientnet_b0'\?$"):
         classifier("eficientnet_b0")
 
 

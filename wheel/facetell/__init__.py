@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from facetell.media.ops import Op
     from facetell.media.video import read_frames
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "FaceDetector",
     "FacetellError",

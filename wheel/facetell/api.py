@@ -9,11 +9,13 @@ from functools import partial
 from importlib import import_module
 from os import PathLike
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from facetell import ranks, tasks
 from facetell.engine.kaggle import KAGGLE_PYTHONS, Names, find_in_mount
 from facetell.engine.launch import launch
+from facetell.engine.ledger import claim_submission
 from facetell.engine.manifest import run_files
 from facetell.engine.predictor import Predictor, check_ensemble
 from facetell.engine.projection import Projection, project
@@ -25,8 +27,9 @@ from facetell.engine.submit import submit as submit_runs
 from facetell.engine.workers import DEFAULT_TIMEOUT
 from facetell.errors import FacetellError
 from facetell.files import StrPath
-from facetell.machine import core_count, gpu_count, process_start
+from facetell.machine import core_count, gpu_count
 from facetell.media.ops import OPS, Op, op_named
+from facetell.outputs import OutputFiles, check_folder, claim_folder
 from facetell.tasks.attribution.answer import balance
 from facetell.tasks.deepfake.task import Deepfake, Verdict
 from facetell.tasks.keypoints.outline import Outliner
@@ -96,30 +99,38 @@ def train(
         raise FacetellError("outlines are for deepfake training with self-blending, such as --set self_blend=0.25")
     outliner = None if outlines is None else Outliner(_open(outlines)[0])
 
-    from facetell.engine.train import train_run
+    from facetell.engine.train import owning, stored_run, train_run
 
     folder = Path(out)
-    asked, (chosen, table) = chosen, chosen.gather(Path(data), folder / "cache")
-    if isinstance(asked, Deepfake):
-        from facetell.tasks.deepfake.staleness import require_same_settings
+    check_folder(folder, "run")
+    if not Path(data).exists():
+        raise FacetellError(f"{data}: no such file or folder")
+    if unlabelled is None:  # before any work, as far as it can be told without the data
+        stored_run(folder, chosen, {op.name: op.identity for op in ops}, chosen.inferred)
+    with owning(folder, chosen, ops, Path(data).resolve(), unlabelled, thresholds, final_recipe, outlines):
+        asked, (chosen, table) = chosen, chosen.gather(Path(data), folder / "cache")
+        if isinstance(asked, Deepfake):
+            from facetell.tasks.deepfake.staleness import require_same_settings
 
-        require_same_settings(settings or (), asked, chosen, Path(data))
-    if outliner:
-        table = table.assign(outliner=[outliner] * len(table), version=table["version"] + outliner.run.identity)
-    train_one = partial(train_run, table=table, folds=folds or every_fold, seeds=seeds or [0], own_ops=ops)
-    work: Callable[[], Run] = partial(train_one, chosen, folder=folder, recipe=recipe, deadline=deadline)
-    if unlabelled is not None:
-        from facetell.tasks.attribution.stages import THRESHOLDS, train_in_stages
+            require_same_settings(settings or (), asked, chosen, Path(data))
+        if outliner:
+            table = table.assign(outliner=[outliner] * len(table), version=table["version"] + outliner.run.identity)
+        train_one = partial(train_run, table=table, folds=folds or every_fold, seeds=seeds or [0], own_ops=ops)
+        work: Callable[[], Run] = partial(train_one, chosen, folder=folder, recipe=recipe, deadline=deadline)
+        if unlabelled is not None:
+            from facetell.tasks.attribution.stages import THRESHOLDS, train_in_stages, unseen_pictures
 
-        thresholds = thresholds or THRESHOLDS
-        stages = [(recipe, chosen)] * (len(thresholds) + 1)
-        if final_recipe:
-            same_folds = {"folds": chosen.training.folds, "held_out": chosen.training.held_out}
-            final = tasks.recipe(task, final_recipe, {**(settings or {}), **same_folds})
-            stages[-1] = final_recipe, final.gather(Path(data), folder / "cache")[0]
-        work = partial(train_in_stages, train_one, stages, thresholds, Path(unlabelled), folder, deadline)
-    processes = processes or min(gpu_count(), chosen.training.batch_size // 2)
-    return launch(work, processes) if processes > 1 and ranks.count() == 1 else work()
+            thresholds = thresholds or THRESHOLDS
+            stages = [(recipe, chosen)] * (len(thresholds) + 1)
+            if final_recipe:
+                same_folds = {"folds": chosen.training.folds, "held_out": chosen.training.held_out}
+                final = tasks.recipe(task, final_recipe, {**(settings or {}), **same_folds})
+                stages[-1] = final_recipe, final.gather(Path(data), folder / "cache")[0]
+            stored_run(folder, stages[-1][1], {op.name: op.identity for op in ops})
+            pool = unseen_pictures(chosen, Path(unlabelled), table, folder / "cache")
+            work = partial(train_in_stages, train_one, stages, thresholds, pool, folder, deadline)
+        processes = processes or min(gpu_count(), chosen.training.batch_size // 2)
+        return launch(work, processes) if processes > 1 and ranks.count() == 1 else work()
 
 
 def validate(
@@ -166,10 +177,9 @@ def explain(file: StrPath, run: Run | StrPath, out: StrPath, *, runtime: str = "
     opened = _open(run)
     if len(opened) > 1 or not isinstance(opened[0].task, Deepfake):
         raise FacetellError(f"{run}: explain takes one deepfake run")
-    if Path(out).resolve() == Path(file).resolve():
-        raise FacetellError(f"{out}: the page needs a file of its own, not the input")
     check_ensemble(opened)
-    return explain(opened[0], opened[0].task, Path(file), Path(out), choose_runtime(runtime))
+    with OutputFiles("page", [Path(out)], [Path(file)]).atomic(Path(out)) as scratch:
+        return explain(opened[0], opened[0].task, Path(file), scratch, choose_runtime(runtime))
 
 
 def morph(photos: Sequence[StrPath], runs: Runs, out: StrPath, *, size: int = 512, seconds: float = 1.5) -> Path:
@@ -209,7 +219,7 @@ def submit(
 ) -> Summary:
     """Answer files and folders of files, keeping `out` a complete submission throughout. Called again, it resumes.
 
-    `budget` counts from the start of this process, or from `started`, a `time.monotonic()`. `timeout` is per file.
+    `budget` counts from this call, or from `started`, a `time.monotonic()`. `timeout` is per file.
     A `span` under 1 takes frames from that first share of each keyframe interval alone, which is faster.
     `balanced` is for attribution, where the test set is known to have equally many pictures of each class.
     """
@@ -221,7 +231,7 @@ def submit(
         _paths(inputs),
         out=None if out is None else Path(out),
         sample=None if sample is None else Path(sample),
-        deadline=_deadline(budget, process_start() if started is None else started),
+        deadline=_deadline(budget, time.monotonic() if started is None else started),
         frames=frames,
         span=span,
         timeout=seconds(timeout),
@@ -258,6 +268,9 @@ def project_time(inputs: Paths, runs: Runs, files: int) -> Projection:
 def demo(task: str = "deepfake", *, out: StrPath) -> Summary:
     """Make a small data set in `out`/data, train `out`/run on it and write `out`/submission.csv."""
     folder = Path(out)
+    check_folder(folder / "data", f"{task} demo")
+    check_folder(folder / "run", "run")
+    claim_submission(tasks.recipe(task, "demo"), folder / "submission.csv", ())
     data = demo_data(task, out=folder / "data")
     run = train(task, data, folder / "run", recipe="demo", folds=[0])
     inputs, sample = find_in_mount(data) or (data, None)
@@ -267,7 +280,12 @@ def demo(task: str = "deepfake", *, out: StrPath) -> Summary:
 def demo_data(task: str = "deepfake", *, out: StrPath) -> Path:
     """Make the demo's data alone. A model trained on it says so whenever it is used."""
     tasks.recipe(task, "demo")  # refuses a task that has none
-    import_module(f"facetell.tasks.{task}.demo").make_data(Path(out))
+    claim_folder(Path(out), f"{task} demo")
+    if not any(Path(out).glob("[!.]*")):  # what is there already stays as it is
+        with TemporaryDirectory(prefix=".", dir=out) as scratch:
+            import_module(f"facetell.tasks.{task}.demo").make_data(Path(scratch))
+            for made in Path(scratch).iterdir():
+                made.rename(Path(out, made.name))
     return Path(out)
 
 
@@ -283,7 +301,7 @@ def _open(runs: Runs) -> list[Run]:
     opened = []
     for run in [runs] if isinstance(runs, Run | str | PathLike) else runs:
         if isinstance(run, Run):
-            opened.append(run)
+            opened.append(run.reopened())
         else:
             opened += [Run.open(file, tasks.task_type) for file in run_files(Path(run))]
     if not opened:

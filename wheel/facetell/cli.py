@@ -148,12 +148,15 @@ def predict(
     balanced: Annotated[bool, Option(help="Attribution: give every class equally many pictures.")] = False,
 ) -> None:
     """Answer videos or photos. Run it again to resume."""
+    from facetell.machine import process_start
+
     summary = facetell.submit(
         inputs,
         runs,
         out,
         sample=sample,
         budget=budget,
+        started=process_start(),
         frames=frames,
         span=span,
         timeout=timeout,
@@ -212,6 +215,8 @@ def _pairs(settings: list[str] | None) -> dict[str, str]:
 
 def main() -> None:
     gc.set_threshold(20_000)  # importing torch makes millions of objects, and collections among them find nothing
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for file names that are not UTF-8
     logging.basicConfig(format="%(message)s")
     logging.getLogger("facetell").setLevel(logging.INFO if ranks.is_leader() else logging.ERROR)
     try:

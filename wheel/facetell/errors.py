@@ -1,8 +1,11 @@
 """The errors that facetell raises on purpose."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from itertools import islice
 from pathlib import Path
+
+_MOST_CHOICES = 50
 
 
 class FacetellError(Exception):
@@ -31,6 +34,10 @@ class UnreadableError(ItemError):
     status = "unreadable"
 
 
+class MissingError(UnreadableError):
+    status = "missing"
+
+
 class NoFaceError(ItemError):
     status = "no_face"
 
@@ -39,4 +46,11 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> FacetellError:
     """The error for a misspelt name, which points to the nearest right one."""
     choices = sorted(known)
     nearest = difflib.get_close_matches(name, choices, n=1, cutoff=0)[0]
-    return FacetellError(f"unknown {kind} {name!r}: did you mean {nearest!r}? Choose from {', '.join(choices)}")
+    listed = f" Choose from {', '.join(choices)}" if len(choices) <= _MOST_CHOICES else ""
+    return FacetellError(f"unknown {kind} {name!r}: did you mean {nearest!r}?{listed}")
+
+
+def named(names: Collection[str], most: int = 10) -> str:
+    """The first few names, for a message."""
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(islice(names, most)) + rest

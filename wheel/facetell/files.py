@@ -8,12 +8,13 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Collection, Iterable, Iterator, Sequence
+import stat
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from facetell.errors import DiskFullError, UnreadableError
+from facetell.errors import DiskFullError, MissingError, UnreadableError
 
 StrPath = str | os.PathLike[str]
 
@@ -102,22 +103,11 @@ def sketch(path: Path) -> str:
 
 
 def require_content(path: Path) -> None:
-    if not path.exists():
-        raise UnreadableError(path, "no such file")
-    if path.is_file() and path.stat().st_size == 0:
+    try:
+        status = path.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        raise MissingError(path, "no such file") from None
+    except OSError as error:
+        raise UnreadableError(path, f"cannot open it: {error.strerror}") from None
+    if stat.S_ISREG(status.st_mode) and status.st_size == 0:
         raise UnreadableError(path, "the file is empty")
-
-
-def list_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
-    """Files at any depth with one of the suffixes in any letter case, sorted, hidden ones left out."""
-    found = []
-    seen = set()
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        real = os.path.realpath(parent)
-        if real in seen:  # a link back to a folder above
-            folders.clear()
-            continue
-        seen.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith(".") and name != "__MACOSX")
-        found += [Path(parent, name) for name in names if not name.startswith(".")]
-    return sorted((path for path in found if path.suffix.lower() in suffixes), key=str)

@@ -1,6 +1,7 @@
 """What this machine offers: cores, GPUs, memory and the clock."""
 
 import ctypes
+import os
 import platform
 import time
 from ctypes.util import find_library
@@ -40,3 +41,12 @@ def keep_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)
         libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+@cache
+def keep_torch_usable_after_fork() -> None:
+    """A forked child waits for ever for its parent's OpenMP threads, unless it runs torch on one thread."""
+    import torch
+
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))

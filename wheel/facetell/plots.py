@@ -12,6 +12,7 @@ from facetell.engine.curves import plot_curves as curves
 from facetell.engine.run import Run
 from facetell.errors import FacetellError
 from facetell.files import StrPath
+from facetell.outputs import claim_folder
 from facetell.tasks.deepfake.gallery import plot_faces, plot_margins
 from facetell.tasks.keypoints.gallery import plot_filters
 
@@ -34,6 +35,7 @@ def samples(
     """What attribution or keypoint training is about to see. The data is checked once, for it and for this."""
     if task == "deepfake":
         raise FacetellError("plots.faces shows the samples of a face cache")
+    claim_folder(Path(run), "run")
     settled = tasks.recipe(task, recipe, settings).gather(Path(data), Path(run) / "cache")
     return import_module(f"facetell.tasks.{task}.gallery").plot_samples(*settled)
 

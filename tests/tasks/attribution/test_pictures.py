@@ -59,7 +59,7 @@ def test_folders_keep_a_prompt_together_and_their_test_split_apart(tmp_path):
         picture(tmp_path / name)
     table, classes, labels = training_pictures(tmp_path, ())
     assert classes == labels == ("9", "10")
-    assert table[["target", "group"]].to_numpy().tolist() == [[1, "cat"], [0, "cat"], [0, "dog"]]
+    assert table[["target", "namesake"]].to_numpy().tolist() == [[1, "cat"], [0, "cat"], [0, "dog"]]
     assert other_pictures(tmp_path, classes, labels)[["id", "target"]].to_numpy().tolist() == [["10/fox.png", 1]]
     with pytest.raises(FacetellError, match="does not know the class '10'"):
         other_pictures(tmp_path / "train", ("9", "8"), ("9", "8"))
@@ -94,9 +94,7 @@ def test_bad_blank_and_duplicate_pictures_are_named_and_duplicates_share_a_group
     groups = gather(tmp_path)[1].set_index("id")["group"]
     assert groups["b/copy.jpg"] == groups["a/0.png"]
     assert (len(groups), groups.nunique()) == (11, 10)
-    assert all(
-        text in caplog.text for text in ("a/cut.png (cannot read", "a/black.png, b/dark.png", "b/copy.jpg = a/0.png")
-    )
+    assert all(text in caplog.text for text in ("a/cut.png (cannot read", "a/black.png, b/dark.png"))
     picture(tmp_path / "a/cut.png", 50)
     assert len(gather(tmp_path)[1]) == 12
 
@@ -107,3 +105,18 @@ def test_a_gap_or_a_stray_word_does_not_become_a_class(labels, tmp_path):
     (tmp_path / "labels.csv").write_text("\n".join(["path,label", *rows]))
     with pytest.raises(FacetellError, match=r"line 6: .* is not a class"):
         training_pictures(tmp_path / "labels.csv", ())
+
+
+@pytest.mark.parametrize(
+    ("folders", "counts"),
+    [
+        ("Training/gen0 Training/gen1 Testing/gen0 Testing/gen1", {"gen0": 1, "gen1": 1}),
+        ("gen0/0_real gen0/1_fake gen1/0_real gen1/1_fake", {"gen0": 1, "gen1": 1, "real": 2}),
+        ("sd/train/ai sd/train/nature sd/val/ai adm/train/ai", {"adm": 1, "real": 1, "sd": 1}),
+    ],
+)
+def test_splits_are_no_classes_and_real_photos_are_one(folders, counts, tmp_path):
+    for folder in folders.split():
+        picture(tmp_path / folder / "0.png")
+    table, classes, _ = training_pictures(tmp_path, ())
+    assert dict(zip(classes, np.bincount(table["target"]), strict=True)) == counts

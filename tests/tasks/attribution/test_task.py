@@ -6,17 +6,19 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
+from PIL import Image
 from scipy.optimize import linear_sum_assignment
 
 import facetell
 from facetell import tasks
 from facetell.engine import train
+from facetell.engine.predictor import Predictor
 from facetell.engine.run import Run
 from facetell.tasks.attribution.answer import balance
 from facetell.tasks.attribution.demo import make_data
-from facetell.tasks.attribution.stages import _pseudo_labelled, aligned
+from facetell.tasks.attribution.stages import Pool, _pseudo_labelled, aligned, unseen_pictures
 from facetell.tasks.attribution.views import view_picture
 
 TASK = tasks.recipe("attribution", "demo", {"classes": "a,b,c", "labels": "0,1,2"})
@@ -53,7 +55,7 @@ def test_each_student_learns_what_its_own_folds_teacher_was_sure_of(staged, data
     teacher = Run.open(run.folder / "stage1", tasks.task_type)
     assert len(seen) == 4
     for member, labelled, both in zip(teacher.members, seen[:2], seen[2:], strict=True):
-        alone = facetell.load(replace(teacher, members=(member,)))
+        alone = Predictor([replace(teacher, members=(member,))], "onnx", 1)
         answers = {str(path): alone.predict(path) for path in (data / "Data/Test").iterdir()}
         sure = {path: answer.index for path, answer in answers.items() if max(answer.probabilities.values()) >= 0.32}
         assert sure
@@ -77,7 +79,7 @@ def test_a_teacher_that_sees_one_class_everywhere_passes_nothing_on(staged, data
     for number in range(4):
         shutil.copy(sure, tmp_path / f"pool/{number}.png")
     teachers = (replace(teacher, task=replace(teacher.task, align=align)) for align in (False, True))
-    assert [len(_pseudo_labelled(each, tmp_path / "pool", 0.32, tmp_path, 0)) for each in teachers] == [4, 0]
+    assert [len(_pseudo_labelled(each, Pool(tmp_path / "pool"), 0.32, tmp_path, 0)) for each in teachers] == [4, 0]
 
 
 def test_a_pseudo_labelled_picture_is_not_augmented(staged):
@@ -108,6 +110,7 @@ def test_a_submission_has_the_datas_labels_probabilities_and_a_fallback(staged, 
     assert all(text in summary.text() for text in ("not a picture", "striped", "can only choose among"))
 
 
+@example(seed=0, each=400, extra=0)
 @given(seed=st.integers(0, 1000), each=st.integers(1, 8), extra=st.integers(0, 2))
 def test_a_balanced_assignment_is_even_and_the_likeliest(seed, each, extra):
     scores = np.random.default_rng(seed).normal(size=(3 * each + extra, 3)) + np.array([2, 0, 0])
@@ -143,3 +146,17 @@ def test_mixing_moves_labels_with_pixels_and_spares_pseudo_labelled_pictures(alp
     assert (shares[0][:8].max(dim=1).values < 1).sum() >= 6
     assert (shares[0][8:].max(dim=1).values == 1).all()
     assert loss.item() == pytest.approx(torch.special.entr(shares[0]).sum(dim=1).mean().item(), abs=1e-4)
+
+
+def test_labelled_pictures_are_known_by_their_content(staged, data, tmp_path):
+    labelled, copies = pd.read_csv(data / "training.csv"), tmp_path / "copies"
+    for row in labelled.head(8).itertuples():
+        (copies / str(row.y)).mkdir(parents=True, exist_ok=True)
+        Image.open(data / row.path).resize((80, 80)).save(copies / f"{row.y}/{row.ID}.jpg", quality=80)
+    task, table = tasks.recipe("attribution", "demo").gather(data, tmp_path / "cache")
+    assert len(unseen_pictures(task, copies, table, tmp_path / "cache").leaks) == 8
+
+    run = shutil.copytree(staged[0].folder, tmp_path / "run")
+    (run / "folds.csv").write_text((run / "folds.csv").read_text().replace(str(data), "/moved"))
+    with pytest.raises(facetell.FacetellError, match=r"data leak: .* 8 of the 8 files"):
+        facetell.validate(run, data=copies)

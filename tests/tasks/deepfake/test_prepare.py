@@ -118,16 +118,16 @@ def test_a_cache_is_not_trained_on_with_another_detector(cache, tmp_path):
 @pytest.mark.parametrize(("margin", "pictures"), [(0.4, "crops"), (3, "photos")])
 def test_ready_made_crops_are_told_from_photos_and_set_the_margin(margin, pictures, tmp_path):
     [box] = facetell.FaceDetector("mtcnn").detect(portrait()).boxes
-    for name in ("real/a.png", "real/b.jpg", "fake/c.png"):
-        (tmp_path / name).parent.mkdir(exist_ok=True)
+    for name in ("a.png", "b.jpg", "c.png"):
         Image.fromarray(cut(portrait(), square_around(box, margin))).save(tmp_path / name)
-    (tmp_path / "real/c.jpg").write_text("the fake's original, damaged")
-    task, table = tasks.recipe("deepfake", "demo").gather(tmp_path, tmp_path / "cache")
+    (tmp_path / "c.jpg").write_text("the fake's original, damaged")
+    (tmp_path / "labels.csv").write_text("path,label,original\na.png,0,\nb.jpg,0,\nc.jpg,0,\nc.png,1,c.jpg")
+    task, table = tasks.recipe("deepfake", "demo").gather(tmp_path / "labels.csv", tmp_path / "cache")
     assert (task.pictures, len(table), task.mask_weight) == (pictures, 3, 0)
     assert task.margin == pytest.approx(0.4 if pictures == "crops" else 0.7, abs=0.1)
 
 
-def test_a_cache_is_not_trained_on_once_its_source_or_a_setting_has_changed(tmp_path):
+def test_a_cache_is_not_trained_on_once_its_source_or_a_setting_has_changed(tmp_path, caplog):
     data, labels = tmp_path / "data", "path,label\na.png,real\nb.png,fake\nc.png,{}\n"
     data.mkdir()
     for name in "abc":
@@ -137,6 +137,9 @@ def test_a_cache_is_not_trained_on_once_its_source_or_a_setting_has_changed(tmp_
     gather = partial(tasks.recipe("deepfake", "demo").gather, cache.folder, tmp_path)
     with pytest.raises(facetell.FacetellError, match=r"has cache_margin=1\.0, not 2"):
         facetell.train("deepfake", cache.folder, tmp_path / "run", recipe="demo", settings={"cache_margin": 2})
+    (data / "labels.csv").write_text("path,label,group\na.png,real,x\nb.png,fake,x\nc.png,real,y\nd.png,real,z")
+    assert gather()[1]["stated_group"].tolist() == ["x", "x", "y"]
+    assert "lacks 1 newer file(s). To use them, prepare it again: d.png" in caplog.text
     os.utime(data / "a.png", (0, 0))  # as a copy would be
     (data / "b.png").unlink()
     assert len(gather()[1]) == 3
@@ -157,3 +160,20 @@ def test_a_cache_stored_by_the_first_release_opens(cache, tmp_path):
     task, table = tasks.recipe("deepfake", "demo").gather(old, tmp_path)
     assert len(table) == len(cache.index())
     assert task.samples(table, augment=False).draw(0, 0, np.random.default_rng(0))["pixels"].any()
+
+
+def test_a_fakes_original_is_found_under_any_name_even_one_in_latin_1(tmp_path):
+    names = {os.fsdecode(b"real/caf\xe9.mp4"): clip(3), "real/b.mp4": clip(4), "fake/b.mp4": TAKE}
+    for name, take in names.items():
+        write_video(tmp_path / "data" / name, (rgb for rgb, _ in take))
+    index = facetell.prepare(tmp_path / "data", tmp_path / "cache", settings=SETTINGS).index().set_index("id")
+    assert index.loc["fake/b.mp4", ["original", "masked"]].tolist() == [next(iter(names)), True]
+    assert index["group"].nunique() == 2
+
+
+def test_pictures_without_faces_name_the_task_that_fits(tmp_path):
+    for number, name in enumerate(["real/a.png", "real/b.png", "fake/c.png", "fake/d.png"]):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        Image.fromarray(portrait() if number == 3 else portrait()[450:] // (number + 1)).save(tmp_path / name)
+    with pytest.raises(facetell.FacetellError, match=r"show no face.*facetell train attribution"):
+        facetell.train("deepfake", tmp_path, tmp_path / "run", recipe="demo")

@@ -1,11 +1,13 @@
 import json
 
+import numpy as np
 import pytest
 
 from facetell import FacetellError
+from facetell.engine.data.inventory import LeftOut
 from facetell.engine.folds import assign_folds
 from facetell.engine.training import Training
-from facetell.tasks.deepfake.groups import fold_groups
+from facetell.tasks.deepfake.groups import fold_groups, with_groups
 from facetell.tasks.deepfake.sources import list_items
 
 
@@ -32,7 +34,7 @@ def dfdc(root, parts):
 @pytest.mark.parametrize(("parts", "groups"), [(1, 7), (3, 21), (8, 7)])
 def test_folds_keep_families_whole_and_go_by_part_where_there_are_enough(parts, groups, tmp_path):
     table = dfdc(tmp_path, parts)
-    table["group"] = fold_groups(table, 5)
+    table = fold_groups(with_groups(table.assign(thumbnails=[np.zeros((2, 16, 16, 3))] * len(table))), 5)
     table["fold"] = assign_folds(table, Training())
     assert table["group"].nunique() == groups
     assert table.groupby(table["original"].where(table["target"] == 1, table["id"]))["fold"].nunique().max() == 1
@@ -40,44 +42,29 @@ def test_folds_keep_families_whole_and_go_by_part_where_there_are_enough(parts, 
         assert table.groupby("part")["fold"].nunique().max() == 1
 
 
-def test_folders_in_any_case_pair_fakes_by_name(tmp_path):
-    table = list_items(
-        touch(tmp_path, ["Real/000.MP4", "Real/003.mp4", "FAKE/m/000_003.mp4", "FAKE/zzz.mov", "FAKE/._a.mp4"])
-    )
-    assert table[["id", "target", "original", "group"]].to_numpy().tolist() == [
-        ["FAKE/m/000_003.mp4", 1, "Real/000.MP4", "000"],
-        ["FAKE/zzz.mov", 1, "", "zzz"],
-        ["Real/000.MP4", 0, "", "000"],
-        ["Real/003.mp4", 0, "", "003"],
+def test_folders_in_any_case(tmp_path):
+    table = list_items(touch(tmp_path, ["Real/000.MP4", "FAKE/m/000_003.mp4", "FAKE/zzz.mov", "FAKE/._a.mp4"]))
+    assert table[["id", "target"]].to_numpy().tolist() == [
+        ["FAKE/m/000_003.mp4", 1],
+        ["FAKE/zzz.mov", 1],
+        ["Real/000.MP4", 0],
     ]
 
 
-@pytest.mark.parametrize("name", ["{label}/{label}{video}_{frame}.jpg", "{label}/{label}{video}/{frame}.png"])
-def test_frames_of_one_video_share_a_group(name, tmp_path):
-    names = {
-        name.format(label=label, video=video, frame=frame): (label, video)
-        for label in ("real", "fake")
-        for video in range(6)
-        for frame in range(4)
-    }
-    table = list_items(touch(tmp_path, names))
-    assert table.groupby(table["id"].map(names))["group"].nunique().max() == 1
-    assert table["group"].nunique() == 12
-
-
-def test_pictures_that_are_only_numbered_are_grouped_in_blocks(tmp_path):
-    table = list_items(
-        touch(tmp_path, [f"{label}/{label}{number}.jpg" for label in ("real", "fake") for number in range(200)])
-    )
-    numbers = table["id"].str.extract(r"(\d+)")[0].astype(int).groupby(table["group"])
-    assert set(numbers.max() - numbers.min()) == {9}
-
-
-def test_a_validation_split_is_not_trained_on(tmp_path, caplog):
-    table = list_items(touch(tmp_path, ["train/real/a.jpg", "train/fake/b.jpg", "Validation/real/c.jpg"]))
+def test_a_validation_split_is_not_trained_on(tmp_path):
+    left_out = LeftOut()
+    table = list_items(touch(tmp_path, ["train/real/a.jpg", "train/fake/b.jpg", "Validation/real/c.jpg"]), left_out)
     assert table["id"].tolist() == ["train/fake/b.jpg", "train/real/a.jpg"]
-    assert "outside its test folders" in caplog.text
+    assert left_out.reasons == {f"{tmp_path}/Validation/real/c.jpg": ("skipped", "in a test folder")}
     assert list_items(tmp_path, test=True)["id"].tolist() == ["Validation/real/c.jpg"]
+
+
+def test_dfdcs_layout_under_a_test_folder_is_not_trained_on(tmp_path):
+    for split in ("train", "test"):
+        (touch(tmp_path, [f"{split}/{split}.mp4"]) / split / "metadata.json").write_text(
+            json.dumps({f"{split}.mp4": {"label": "REAL"}})
+        )
+    assert [list_items(tmp_path, test=test)["id"].tolist() for test in (False, True)] == [["train.mp4"], ["test.mp4"]]
 
 
 def test_a_csv_as_a_spreadsheet_saves_it(tmp_path):
@@ -95,7 +82,7 @@ def test_a_csv_as_a_spreadsheet_saves_it(tmp_path):
     assert table[["id", "target", "group"]].to_numpy().tolist() == [
         ["9.mp4", 1, "001"],
         ["v/007.mp4", 0, "01"],
-        ["v/8.mp4", 1, "01"],
+        ["v/8.mp4", 1, "1"],
     ]
     assert table["path"][1] == str(tmp_path / "v/007.mp4")
 
@@ -110,6 +97,7 @@ def test_a_csv_as_a_spreadsheet_saves_it(tmp_path):
         ("labels.csv", "path,label,original\na/x.mp4,0\nb/x.mp4,0\ny.mp4,1,x.mp4", "line 4: the original x.mp4 may be"),
         ("metadata.json", "[1, 2", "not DFDC metadata"),
         ("metadata.json", '{"a.mp4": {"label": "REAL"}, "a.mp4": {"label": "FAKE"}}', "a.mp4 is listed twice"),
+        ("labels.csv", "path,label\nreal/a.mp4,1\nfake/b.mp4,0", "line 2: real/a.mp4 is labelled 1, against"),
         ("clip.mp4", "", "no labelled media"),
     ],
 )
@@ -128,7 +116,6 @@ def test_files_and_originals_are_found_however_a_table_spells_them(original, tmp
         [str(tmp_path / "v/b.mp4"), 1, "v/É 007.mp4"],
         [str(tmp_path / "v/É 007.MP4"), 0, ""],
     ]
-    assert table["group"].nunique() == 1
 
 
 def test_metadata_in_another_letter_case(tmp_path):

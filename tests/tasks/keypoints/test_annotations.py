@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -7,7 +8,7 @@ from PIL import Image
 from facetell import FacetellError, tasks
 from facetell.tasks.keypoints.demo import face
 from facetell.tasks.keypoints.layouts import LAYOUTS
-from facetell.tasks.keypoints.sources import list_faces, points_of
+from facetell.tasks.keypoints.sources import list_faces, listed_items, points_of
 
 POINTS = [[9.5, 19.5], [29.5, 4.5]]
 PTS = "version: 1\nn_points:  2\n{\n10.5 20.5\n30.5 5.5\n}\n"
@@ -81,7 +82,7 @@ def test_a_mirror_a_photo_and_a_person_each_stay_in_one_group(tmp_path):
     ]
     rows = "".join(f"{name},1,2\n" for names in together for name in names)
     table = listed(tmp_path, "a.csv", "path,x0,y0\n" + rows)
-    assert sorted(table.groupby("group")["id"].agg(list)) == sorted(together)
+    assert sorted(table.groupby("namesake")["id"].agg(list)) == sorted(together)
 
 
 def test_imm_validates_on_its_last_persons(tmp_path):
@@ -98,3 +99,51 @@ def test_the_68_points_mirror_onto_their_other_side():
     mirrored = (points * (-1, 1))[list(LAYOUTS[68].mirror)]
     one, other = ((shape - shape.mean(axis=0)) @ (1, 1j) for shape in (points, mirrored))
     assert np.abs(other * np.vdot(other, one) / np.vdot(other, other) - one).max() < 0.09 * np.ptp(one.real)
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        "x0,y0,x1,y1 2,1,32,41",
+        "x1,y1,x2,y2 2,1,32,41",
+        "xmin,ymin,xmax,ymax 2,1,32,41",
+        "bbox_x,bbox_y,bbox_w,bbox_h 2,1,30,40",
+    ],
+)
+def test_a_test_listings_boxes_are_used_however_they_are_headed(columns, tmp_path):
+    (tmp_path / "test.csv").write_text("path,{}\na.png,{}".format(*columns.split()))
+    [(_, item)] = listed_items(tmp_path / "test.csv", 68)
+    assert item.box == (2, 1, 32, 41)
+
+
+def test_named_points_are_matched_by_name(tmp_path):
+    listed(tmp_path, "a.csv", "file,nose_x,nose_y,chin_x,chin_y\na.png,9.5,19.5,29.5,4.5")
+    task, _ = tasks.recipe("keypoints", "small", {"held_out": 0}).gather(tmp_path / "a.csv", tmp_path / "cache")
+    (tmp_path / "b.csv").write_text("file,Chin_x,chin_y,nose_x,nose_y\na.png,29.5,4.5,9.5,19.5")
+    assert points_of(task.labelled(tmp_path / "b.csv", None)).tolist() == [POINTS]
+    (tmp_path / "b.csv").write_text("file,ear_x,ear_y,nose_x,nose_y\na.png,29.5,4.5,9.5,19.5")
+    with pytest.raises(FacetellError, match="its points are ear, nose"):
+        task.labelled(tmp_path / "b.csv", None)
+
+
+@pytest.mark.parametrize("model", ["heatmap", "regression"])
+@pytest.mark.parametrize("unlabelled", ["0,0", "-1,-1", ","])
+def test_a_point_that_is_not_labelled_is_not_trained_on(unlabelled, model, tmp_path):
+    listed(tmp_path, "a.csv", f"path,x0,y0,x1,y1\na.png,9,19,{unlabelled}\na.png,9,19,29,4")
+    settings = {"frame": "picture", "model": model, "mean": "0.1,0.1,0.1"}
+    task, table = tasks.recipe("keypoints", "demo", settings).gather(tmp_path / "a.csv", tmp_path / "cache")
+    batch = torch.utils.data.default_collate(
+        [task.samples(table, augment=True).draw(0, 0, np.random.default_rng(0))] * 2
+    )
+    network = task.network(fresh=True)
+    assert network.mean.tolist() == pytest.approx([25.5] * 3)
+    task.loss(task.trainee(network), batch)["loss"].backward()
+    gradient = list(network.parameters())[-1].grad
+    of_first, of_second = gradient.view(3, 2).T if model == "heatmap" else gradient.view(2, 2)
+    assert of_first.abs().sum() > 0 == of_second.abs().sum()
+
+
+def test_pixels_in_a_column_get_one_short_line(tmp_path):
+    with pytest.raises(FacetellError, match=r"line 2: .* is no path") as caught:
+        listed(tmp_path, "a.csv", "nose_x,nose_y,Image\n1,2," + "238 " * 9216)
+    assert len(str(caught.value)) < 300

@@ -13,21 +13,14 @@ import facetell
 from facetell import FacetellError, tasks
 from facetell.media.mesh import Mesh
 from facetell.media.ops import OPS, Op
-from facetell.tasks.keypoints.demo import face, make_data
+from facetell.tasks.keypoints.demo import face
 from facetell.tasks.keypoints.outline import Outliner
 from facetell.tasks.keypoints.sources import extent
 
 
 @pytest.fixture(scope="module")
-def data(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("faces")
-    make_data(folder, train_faces=60, test_faces=4)
-    return folder
-
-
-@pytest.fixture(scope="module")
-def points_run(data, tmp_path_factory):
-    return facetell.train("keypoints", data, tmp_path_factory.mktemp("points"), recipe="demo", folds=[0])
+def data(points_run):
+    return points_run.folder.parent / "data"
 
 
 def save(rgb, path):
@@ -82,7 +75,7 @@ def test_a_submission_keeps_its_rows_when_a_picture_is_lost(points_run, data, tm
     summary = facetell.submit(
         tmp_path / "test.xml", points_run, tmp_path / "out.csv", sample=data / "sample_submission.csv"
     )
-    assert summary.table()["status"].tolist() == ["ok", "unreadable", "ok", "ok"]
+    assert summary.table()["status"].tolist() == ["ok", "missing", "ok", "ok"]
     answers = pd.read_csv(tmp_path / "out.csv")["Predicted"].to_numpy().reshape(4, 68, 2)
     assert np.abs(answers - [face(number)[1] for number in range(60, 64)]).mean(axis=(1, 2)) == pytest.approx(
         [0, 6, 0, 0], abs=2.5

@@ -15,8 +15,9 @@ from facetell.engine.run import Run
 from facetell.engine.wheels import download_wheels, pack_own_wheel
 from facetell.errors import FacetellError
 from facetell.files import copy, write_json, writing
+from facetell.outputs import check_folder, claim_folder
 
-_PACKAGES = ("av", "cloudpickle", "loky", "onnxruntime")  # what the engine needs beyond Kaggle's image
+_PACKAGES = ("av", "cloudpickle", "loky", "onnxruntime", "pi-heif")  # what the engine needs beyond Kaggle's image
 _KERNEL = Path(__file__).parent / "kernel"
 _DATASET_FILE = "dataset-metadata.json"
 _KERNEL_FILE = "kernel-metadata.json"
@@ -56,12 +57,15 @@ class Bundle:
 def make_bundle(runs: Sequence[Run], out: Path, names: Names, pythons: Sequence[str], limit_mb: float) -> Bundle:
     check_ensemble(runs)
     out = out.resolve()
-    _check_replaceable(out)
+    kernel_folder = out.with_name(f"{out.name}-kernel")
+    earlier = _earlier_files(out)
+    check_folder(kernel_folder, "kernel")
+    if out in (run.folder.resolve() for run in runs):
+        raise FacetellError(f"{out}: a bundle cannot replace its own input. Choose another folder")
     out.parent.mkdir(parents=True, exist_ok=True)
-    # Built aside and swapped in, so that a failed download leaves the last bundle whole.
+    # Built aside and moved in, so that a failed download leaves the last bundle whole.
     with writing(out), tempfile.TemporaryDirectory(prefix=f".{out.name}.", dir=out.parent) as scratch:
-        folder = Path(scratch, "new")
-        folder.mkdir()
+        folder = Path(scratch)
         run_files = [_add_run(run, folder, f"run{number}") for number, run in enumerate(runs)]
         pack_own_wheel(folder)
         download_wheels(folder, sorted({*_PACKAGES, *(name for run in runs for name in run.task.packages())}), pythons)
@@ -69,26 +73,30 @@ def make_bundle(runs: Sequence[Run], out: Path, names: Names, pythons: Sequence[
         if (count := len(list(folder.iterdir()))) > MAX_FILES:
             raise FacetellError(f"the bundle has {count} files and Kaggle takes {MAX_FILES}. Bundle fewer models")
         write_json(folder / _DATASET_FILE, names.dataset_metadata())
-        try:
-            if out.exists():
-                out.rename(Path(scratch, "old"))
-        finally:  # or Ctrl-C just now would leave neither
-            if not out.exists():
-                folder.rename(out)
+        out.mkdir(exist_ok=True)
+        made = {path.name for path in folder.iterdir()}
+        # In this order every file in `out` is in its manifest at any moment, so that a kill leaves nothing foreign.
+        for name in earlier - made:
+            (out / name).unlink()
+        for name in sorted(made, key=lambda name: name != MANIFEST_FILE):
+            shutil.move(folder / name, out / name)
 
-    kernel_folder = out.with_name(f"{out.name}-kernel")
+    claim_folder(kernel_folder, "kernel")
     if not (kernel_folder / NOTEBOOK_FILE).exists():  # one that is there may hold the user's settings
         copy(_KERNEL / NOTEBOOK_FILE, kernel_folder / NOTEBOOK_FILE)
-    write_json(kernel_folder / _KERNEL_FILE, names.kernel_metadata(json.loads((_KERNEL / _KERNEL_FILE).read_bytes())))
-    return Bundle(out, kernel_folder, names, sum(path.stat().st_size for path in out.iterdir()) / 1e6, limit_mb)
+    settings = next(filter(Path.exists, (kernel_folder / _KERNEL_FILE, _KERNEL / _KERNEL_FILE)))
+    write_json(kernel_folder / _KERNEL_FILE, names.kernel_metadata(json.loads(settings.read_bytes())))
+    return Bundle(out, kernel_folder, names, sum((out / name).stat().st_size for name in made) / 1e6, limit_mb)
 
 
-def _check_replaceable(out: Path) -> None:
+def _earlier_files(out: Path) -> set[str]:
+    """The files of the bundle that is in the folder now. Raises if it holds any other that is not hidden."""
+    check_folder(out, "bundle")
     present = {path.name for path in out.iterdir() if not path.name.startswith(".")} if out.exists() else set()
-    if MANIFEST_FILE in present:
-        present -= {MANIFEST_FILE, _DATASET_FILE, *json.loads((out / MANIFEST_FILE).read_bytes())["hashes"]}
-    if present:
-        raise FacetellError(f"{out} holds {min(present)}, which is no part of a bundle. Choose an empty folder")
+    listed = json.loads((out / MANIFEST_FILE).read_bytes())["hashes"] if MANIFEST_FILE in present else None
+    if foreign := present - ({MANIFEST_FILE, _DATASET_FILE, *listed} if listed else set()):
+        raise FacetellError(f"{out} holds {min(foreign)}, which is no part of a bundle. Choose an empty folder")
+    return present
 
 
 def _add_run(run: Run, folder: Path, prefix: str) -> str:
@@ -101,5 +109,5 @@ def _add_run(run: Run, folder: Path, prefix: str) -> str:
         replace(member, weights=names[member.weights], graph=names[member.graph], extras=None) for member in run.members
     )
     hashes = {names[name]: digest for name, digest in run.hashes.items()}
-    replace(run, folder=folder, members=members, hashes=hashes).save(f"{prefix}.json")
+    replace(run, folder=folder, members=members, hashes=hashes, file_name=f"{prefix}.json").save()
     return f"{prefix}.json"

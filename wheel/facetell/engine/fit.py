@@ -139,8 +139,9 @@ def fit(
 
 def _accelerator() -> Accelerator:
     ranks.gathered()  # which joins the ranks
-    on_cpus = ranks.count() > 1 and not torch.cuda.is_available()
-    if on_cpus:
+    # Left to choose, accelerate would take Apple's MPS, whose channels-last pooling has wrong gradients.
+    on_cpus = not torch.cuda.is_available()
+    if on_cpus and ranks.count() > 1:
         torch.set_num_threads(core_count())  # torchrun leaves each rank one thread
     # A part of a network may sit out a batch, as a mask decoder does where no sample has a mask.
     handlers: list[Any] = [DistributedDataParallelKwargs(find_unused_parameters=True)]

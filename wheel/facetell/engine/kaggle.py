@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from facetell.engine.layout import lists_a_test_set
+from facetell.engine.tables import lists_a_test_set
 from facetell.errors import FacetellError
 from facetell.files import StrPath
 
@@ -44,8 +44,8 @@ class Names:
         return template | {
             "id": f"{self.owner}/{self.slug}{_KERNEL_SUFFIX}",
             "title": self.slug + _KERNEL_SUFFIX,
-            "dataset_sources": [f"{self.owner}/{self.slug}"],
-            "competition_sources": [self.competition] if self.competition else [],
+            "dataset_sources": [f"{self.owner}/{self.slug}", *template["dataset_sources"][1:]],
+            "competition_sources": [self.competition] if self.competition else template.get("competition_sources", []),
         }
 
 

@@ -1,17 +1,13 @@
 """What the names of a data set's files and folders say about them."""
 
-import logging
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from facetell.engine.tables import ID, PATH, read_records
-from facetell.errors import FacetellError
-
-log = logging.getLogger(__name__)
+from facetell.engine.data.inventory import LeftOut
 
 NOTICE_FILE = "facetell-notice.txt"
-_TEST_FOLDERS = frozenset({"val", "valid", "validation", "test", "testset"})
+_TEST_FOLDER = re.compile(r"(?i)(test|testing|val|valid|validation)([ _-]?(set|data|split|images|videos))?")
 
 
 def notice_in(folder: Path) -> str:
@@ -19,23 +15,11 @@ def notice_in(folder: Path) -> str:
     return (folder / NOTICE_FILE).read_text("utf-8").strip() if (folder / NOTICE_FILE).exists() else ""
 
 
-def one_split(root: Path, files: Sequence[Path], *, test: bool) -> list[Path]:
+def one_split(root: Path, files: Sequence[Path], left_out: LeftOut, *, test: bool) -> list[Path]:
     """Where a folder holds both training and test folders, the files of one kind. Otherwise all of them."""
-    held_back = [
-        not _TEST_FOLDERS.isdisjoint(path.parent.relative_to(root).as_posix().lower().split("/")) for path in files
-    ]
+    held_back = [any(map(_TEST_FOLDER.fullmatch, path.parent.relative_to(root).parts)) for path in files]
     if len(set(held_back)) < 2:
         return list(files)
     chosen = [path for path, is_test in zip(files, held_back, strict=True) if is_test == test]
-    log.warning("%s: taking the %d file(s) %s its test folders", root, len(chosen), "in" if test else "outside")
+    left_out.add(set(files) - set(chosen), "outside the test folders" if test else "in a test folder")
     return chosen
-
-
-def lists_a_test_set(path: Path) -> bool:
-    """A test.csv that gives each file an id, or an XML file of test boxes."""
-    if not (re.fullmatch(r"(?i)test\.csv|(.*[\W_])?test([\W_].*)?\.xml", path.name) and path.is_file()):
-        return False
-    try:
-        return path.suffix.lower() == ".xml" or bool(read_records(path, [ID, PATH]))
-    except FacetellError:  # another kind of table
-        return False

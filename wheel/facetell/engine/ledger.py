@@ -1,8 +1,9 @@
 """The results of a submission so far, and the files that keep them: the CSV, its report and a journal."""
 
+import csv
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,8 +14,9 @@ from facetell import ranks
 from facetell.engine import journal
 from facetell.engine.sheet import Sheet
 from facetell.engine.task import Effort, Item, Task
-from facetell.engine.workers import LOST
-from facetell.files import as_text, fingerprint, stamp, write_csv
+from facetell.errors import NoFaceError
+from facetell.files import as_text, fingerprint, stamp
+from facetell.outputs import OutputFiles
 
 _WRITE_EVERY = 1.0  # seconds at least
 _WRITING_SHARE = 0.02  # of the time at most, however many rows there are
@@ -46,8 +48,11 @@ class Ledger:
         self.unanswered = Result("pending", "not reached")
         self._answers = {item: task.answer(task.fallback(item)) for _, item in sheet.rows}
         self._keys = {item: fingerprint(identity, item, stamp(item.path)) for _, item in sheet.rows if item}
-        self._journal = out and out.with_name(f".{out.name}.journal")
+        self._journal = out and _journal_of(out)
         self._write_due = 0.0
+        self._earlier_answers = 0  # that are on disk and not among `results`
+        if out:
+            self._files = claim_submission(task, out, sheet.inputs)
 
     @property
     def items(self) -> list[Item]:
@@ -63,13 +68,19 @@ class Ledger:
             effort = Effort(**stored.pop("effort"))
             if only in (None, effort):
                 self._keep(items[key], Result(effort=effort, **stored))
+        if self.out and self.out.exists() and (report := beside(self.out, "report")).exists():
+            with report.open(newline="", encoding="utf-8", errors="surrogateescape") as file:
+                earlier = {row[0] for row in csv.reader(file) if row[1:2] == ["ok"]}
+            self._earlier_answers = len(
+                earlier - {as_text(name) for name, _, result in self.rows() if result.status == "ok"}
+            )
 
     def record(self, item: Item, result: Result) -> None:
         earlier = self.results.get(item)
         if earlier and earlier.status == "ok" and result.status != "ok":
             return  # a cheap answer beats a failed attempt at a better one
         self._keep(item, result)
-        if self._journal and result.status not in LOST:  # those deserve another try in a rerun
+        if self._journal and result.status in ("ok", NoFaceError.status):  # any other cause may be mended
             journal.record(self._journal, self._keys[item], asdict(result))
 
     def merge(self) -> None:
@@ -88,17 +99,31 @@ class Ledger:
             self.write()
 
     def write(self) -> None:
+        """Bring the files up to date, unless that would replace the answers of another job before this one is done."""
         started = time.monotonic()
-        if self.out and ranks.is_leader():
-            write_csv(self.out, self.sheet.columns, self.sheet.filled(answer.cells for _, answer, _ in self.rows()))
+        if self.out and ranks.is_leader() and not self._earlier_answers:
+            self._files.write_csv(
+                self.out, self.sheet.columns, self.sheet.filled(answer.cells for _, answer, _ in self.rows())
+            )
             header, report = self.report()
-            write_csv(beside(self.out, "report"), header, ([as_text(name), *rest] for name, *rest in report))
+            self._files.write_csv(
+                beside(self.out, "report"), header, ([as_text(name), *rest] for name, *rest in report)
+            )
         self._write_due = started + max(_WRITE_EVERY, (time.monotonic() - started) / _WRITING_SHARE)
 
-    def write_details(self) -> None:
-        rows = [{"id": as_text(name), **row} for name, answer, _ in self.rows() for row in answer.details]
-        if self.out and rows and ranks.is_leader():
-            write_csv(beside(self.out, self.task.details), list(rows[0]), (row.values() for row in rows))
+    def finish(self) -> None:
+        """Write every file of a job that has succeeded."""
+        self._earlier_answers = 0
+        self.write()
+        if not (self.out and self._journal and ranks.is_leader()):
+            return
+        if rows := [{"id": as_text(name), **row} for name, answer, _ in self.rows() for row in answer.details]:
+            self._files.write_csv(beside(self.out, self.task.details), list(rows[0]), (row.values() for row in rows))
+        if self.sheet.left_out.reasons:
+            self._files.write_csv(beside(self.out, "skipped"), self.sheet.left_out.header, self.sheet.left_out.rows())
+        else:
+            beside(self.out, "skipped").unlink(missing_ok=True)
+        journal.prune(self._journal, set(self._keys.values()))
 
     def rows(self) -> Iterator[tuple[str, Any, Result]]:
         for name, item in self.sheet.rows:
@@ -123,6 +148,15 @@ class Ledger:
         self.results[item] = result
         if result.score is not None:
             self._answers[item] = self.task.answer(np.array(result.score))
+
+
+def claim_submission(task: Task, out: Path, inputs: Iterable[Path]) -> OutputFiles:
+    side_files = [beside(out, kind) for kind in ("report", "skipped", task.details) if kind]
+    return OutputFiles("submission", [out, *side_files], inputs, _journal_of(out))
+
+
+def _journal_of(out: Path) -> Path:
+    return out.with_name(f".{out.name}.journal")
 
 
 def beside(out: Path, kind: str) -> Path:

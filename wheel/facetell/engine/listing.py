@@ -1,18 +1,19 @@
 """A CSV that lists the files to answer."""
 
-from collections.abc import Collection
 from pathlib import Path
 
-from facetell.engine.locate import Locator
+from facetell.engine.data.inventory import Accepts
+from facetell.engine.locate import locate
 from facetell.engine.tables import ID, PATH, read_records, require_unique
 from facetell.engine.task import Item
 
 LISTING_SUFFIXES = frozenset({".csv", ".tsv", ".xml"})
 
 
-def read_listing(file: Path, suffixes: Collection[str]) -> list[tuple[str, Item]]:
+def read_listing(file: Path, accepts: Accepts) -> list[tuple[str, Item]]:
     """Without an id column, the path is the id."""
-    records, locator = read_records(file, [PATH], [ID]), Locator(file, suffixes)
+    records = read_records(file, [PATH], [ID])
     ids = {line: row.get("id", row["path"]) for line, row in records.items()}
     require_unique(file, ids)
-    return [(ids[line], Item(locator.find(row["path"], line))) for line, row in records.items()]
+    paths = locate(file, {line: row["path"] for line, row in records.items()}, accepts)
+    return [(ids[line], Item(paths[line])) for line in records]

@@ -1,13 +1,16 @@
 """Find the file that a table means by a name."""
 
+import os
+import re
 import unicodedata
-from collections import defaultdict
-from collections.abc import Collection, Iterable
-from functools import cached_property
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
+from facetell.engine.data.inventory import Accepts, list_files
 from facetell.errors import FacetellError
-from facetell.files import list_files
+
+_LONGEST_PATH = 1024
 
 
 class FileIndex:
@@ -34,28 +37,61 @@ class FileIndex:
         return []
 
 
-class Locator:
-    """Paths in a table start at its own folder. Downloads often nest files one folder more or less than it says."""
+def locate(table: Path, names: Mapping[int, str], accepts: Accepts) -> dict[int, Path]:
+    """The file that each line of a table names, or the place where it should be.
 
-    def __init__(self, table: Path, suffixes: Collection[str]) -> None:
-        self._table = table.absolute()
-        self._suffixes = suffixes
+    Paths start at the table's folder. Downloads often nest files deeper or less deep than the table says, but then
+    all of them alike: a file that is absent is never replaced by its namesake from somewhere else.
+    """
+    folder = table.absolute().parent
+    if line := next((line for line, name in names.items() if len(name) > _LONGEST_PATH), None):
+        raise FacetellError(f"{table}, line {line}: {names[line][:30]!r}... is no path. Save each picture as a file")
+    stated = {line: folder / portable(name) for line, name in names.items()}
+    absent = [line for line, path in stated.items() if not os.path.isfile(path)]  # noqa: PTH113 (never raises)
+    if not absent:
+        return stated
+    index, taken = FileIndex(list_files(folder)), set(stated.values())
+    candidates = {line: list(_candidates(table, names[line], index, accepts, taken)) for line in absent}
+    votes = Counter(base for found in candidates.values() for base in {base for base, _ in found})
+    votes[folder] += len(stated) - len(absent)
+    usual = {folder} if votes[folder] else {base for base, count in votes.items() if count == max(votes.values())}
+    for line, found in candidates.items():
+        # Bare names may be spread over subfolders, such as one for each class.
+        spread = "/" not in portable(names[line]) and not votes[folder]
+        paths = [path for base, path in found if base in usual]
+        paths = paths or [
+            path for base, path in found if spread and _splits(base, folder) in [_splits(one, folder) for one in usual]
+        ]
+        if len(paths) > 1:
+            raise FacetellError(f"{table}, line {line}: {names[line]} may be {paths[0]} or {paths[1]}")
+        stated[line] = paths[0] if paths else stated[line]
+    return stated
 
-    def find(self, name: str, line: int) -> Path:
-        """The file, or the place where it should be."""
-        stated = self._table.parent / portable(name)
-        if stated.is_file():
-            return stated
-        # One leading folder may go, but never the last: Training/1.png must not stand in for Test/1.png.
-        parts = Path(portable(name)).parts
-        found = self._index.matches(name) or (self._index.matches("/".join(parts[1:])) if len(parts) > 2 else [])
-        if len(found) > 1:
-            raise FacetellError(f"{self._table}, line {line}: {name} may be {found[0]} or {found[1]}")
-        return found[0] if found else stated
 
-    @cached_property
-    def _index(self) -> FileIndex:
-        return FileIndex(list_files(self._table.parent, self._suffixes))
+def _candidates(
+    table: Path, name: str, index: FileIndex, accepts: Accepts, taken: set[Path]
+) -> Iterator[tuple[Path, Path]]:
+    """Each file that the name may mean, after the folder that the name would then start at."""
+    folder, parts = table.absolute().parent, Path(portable(name)).parts
+    found = [(parts, path) for path in index.matches(name)]
+    if not found and len(parts) > 1 and (parts[0] == folder.name or (len(parts) > 2 and not _splits_in(parts[:1]))):
+        found = [(parts[1:], path) for path in index.matches("/".join(parts[1:]))]
+    own = _splits_in([table.name])
+    for tail, path in found:
+        base = path.parents[min(len(tail), len(path.parents)) - 1]
+        # test.csv does not mean a file under train/, nor does data/a/1.png mean other/a/1.png.
+        if path in taken or (own and _splits(base, folder) - own) or (tail != parts and base != folder):
+            continue
+        if accepts(path):
+            yield base, path
+
+
+def _splits(base: Path, folder: Path) -> set[str]:
+    return _splits_in(base.parts[len(folder.parts) :])
+
+
+def _splits_in(names: Iterable[str]) -> set[str]:
+    return {word for name in names for word in re.findall(r"(?<![a-z])(train|test)", name.lower())}
 
 
 def portable(path: str) -> str:

@@ -48,5 +48,5 @@ def write_page(path: Path, title: str, parts: Iterable[str]) -> None:
 
 
 def literal(label: str) -> str:
-    """Text for a figure. matplotlib would take a dollar sign for mathematics."""
-    return label.replace("$", r"\$")
+    """Text for a figure. matplotlib would take a dollar sign for mathematics, and fail on a name that is not UTF-8."""
+    return label.encode(errors="replace").decode().replace("$", r"\$")

@@ -10,10 +10,11 @@ from facetell.engine.ledger import Ledger, Result
 from facetell.engine.pace import Pace
 from facetell.engine.task import Effort, Item
 from facetell.engine.workers import LOST, Outcome
-from facetell.errors import UnreadableError
+from facetell.errors import MissingError, UnreadableError
 
 _PLANNED_SHARE = 0.9  # of the time left. What is saved goes to later files.
 _SLOWEST_FILE = 2.5  # times the average: a file this slow must still end before the deadline
+_SECONDS_TO_FINISH_A_ROW = 5e-5  # to balance the classes and to write every file
 _SURELY_STUCK = 10  # times the expected time
 
 
@@ -31,7 +32,7 @@ class Plan:
         self._hurried = math.isfinite(deadline)
         # Enough to stop the workers, write the files and, in a kernel, save the notebook.
         reserve = min(max(0.6, 0.02 * (deadline - time.monotonic())), 300)
-        self._stop_at = deadline - reserve
+        self._stop_at = deadline - reserve - _SECONDS_TO_FINISH_A_ROW * len(ledger.sheet.rows)
         self._unanswered = deque(item for item in ledger.items if item not in ledger.results)
         self._skimped: list[tuple[bool, Effort, int, Item]] = []  # a heap: failures first, then the least effort
         self._redone: set[Item] = set()
@@ -86,5 +87,9 @@ class Plan:
         return self._pace.affordable(_PLANNED_SHARE * self.seconds_left / max(turns, _SLOWEST_FILE))
 
     def _note_if_skimped(self, item: Item, result: Result) -> None:
-        if result.effort and result.effort < self._usual and result.status not in (UnreadableError.status, *LOST):
+        if (
+            result.effort
+            and result.effort < self._usual
+            and result.status not in (UnreadableError.status, MissingError.status, *LOST)
+        ):
             heapq.heappush(self._skimped, (result.status == "ok", result.effort, id(item), item))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +41,8 @@ class Run:
     members: tuple[Member, ...]
     hashes: dict[str, str]  # of each file that inference needs
     notice: str | None = None  # shown whenever the run is used
+    ops: dict[str, str] | None = None  # the identity of each op of the user's. Runs from before 0.4 lack it.
+    file_name: str = field(default=RUN_FILE, compare=False)
 
     @classmethod
     def open(cls, path: Path, task_type: Callable[[str], Callable[..., Task]]) -> Run:
@@ -55,11 +57,17 @@ class Run:
             task = task_type(stored["task"])(**stored["settings"])
             members = tuple(Member(**member) for member in stored["models"])
             details = {key: stored[key] for key in ("recipe", "data", "hashes", "notice")}
-            return cls(file.parent.absolute(), task, members=members, **details)
+            return cls(
+                file.parent.absolute(), task, members=members, ops=stored.get("ops"), file_name=file.name, **details
+            )
         except (KeyError, TypeError, ValueError) as error:
             raise FacetellError(f"{file}: damaged ({type(error).__name__}: {error})") from None
 
-    def save(self, name: str = RUN_FILE) -> None:
+    def reopened(self) -> Run:
+        """The run as it is on disk now. Validation or another training may have changed it."""
+        return Run.open(self.folder / self.file_name, lambda _: type(self.task))
+
+    def save(self) -> None:
         described: dict[str, Any] = {
             "format": FORMAT,
             "task": self.task.name,
@@ -68,10 +76,11 @@ class Run:
             "classes": self.task.classes,
             "settings": asdict(self.task),
             "data": self.data,
+            "ops": self.ops,
             "hashes": self.hashes,
             "models": [asdict(member) for member in self.members],
         }
-        write_json(self.folder / name, described)
+        write_json(self.folder / self.file_name, described)
 
     def with_member(self, member: Member) -> Run:
         hashes = {name: sha256(self.folder / name) for name in (member.weights, member.graph)}
@@ -84,7 +93,7 @@ class Run:
     def update(self, change: Callable[[Run], Run]) -> Run:
         """Change the run as it is on disk, where another process may have added a model since it was opened."""
         with locked(self.folder):
-            changed = change(Run.open(self.folder, lambda _: type(self.task)))
+            changed = change(self.reopened())
             changed.save()
         return changed
 

@@ -10,7 +10,7 @@ import numpy as np
 from facetell.engine.run import Member, Run
 from facetell.engine.task import Network, Task
 from facetell.errors import FacetellError, unknown
-from facetell.machine import gpu_count
+from facetell.machine import gpu_count, keep_torch_usable_after_fork
 
 log = logging.getLogger(__name__)
 
@@ -82,6 +82,7 @@ class TorchNetwork:
         import torch
         from safetensors.torch import load_file
 
+        keep_torch_usable_after_fork()
         self._device = device
         self.half = device == "cuda"
         self.batch_size = 64 if device == "cuda" else 4

@@ -5,17 +5,17 @@ import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
 from typing import Any
 
+from facetell.engine.data.inventory import LeftOut, list_media
 from facetell.engine.listing import LISTING_SUFFIXES
 from facetell.engine.locate import FileIndex
 from facetell.engine.tables import Table, read_table, whole_number
 from facetell.engine.task import ANYWHERE, Item, Task
 from facetell.errors import FacetellError
-from facetell.files import list_files
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +29,8 @@ class Sheet:
     id_column: int = 0
     numbered: bool = False  # each cell of each answer has a row of its own
     numbers: Sequence[str] | None = None  # the ids of those rows, where a sample gives them
+    left_out: LeftOut = field(default_factory=LeftOut)
+    inputs: Sequence[Path] = ()  # every file that was named or found, whether or not it has a row
 
     def filled(self, answers: Iterable[Sequence[Any]]) -> Iterator[list[Any]]:
         """The submission's rows, given each item's cells."""
@@ -40,26 +42,30 @@ class Sheet:
 
 
 def lay_out(task: Task, inputs: Sequence[Path], sample: Path | None) -> Sheet:
-    named = _find(task, inputs)
+    left_out = LeftOut()
+    found = _find(task, inputs, left_out)
     if sample is None:
-        return Sheet(task.columns, named, numbered=task.answers_faces)
-    return _count_out(task, named, sample) if task.answers_faces else _follow(task, named, sample)
+        sheet = Sheet(task.columns, found, numbered=task.answers_faces)
+    else:
+        sheet = _count_out(task, found, sample) if task.answers_faces else _follow(task, found, sample, left_out)
+    files = [*inputs, *filter(None, [sample]), *(item.path for _, item in found)]
+    return replace(sheet, left_out=left_out, inputs=files)
 
 
-def _find(task: Task, inputs: Sequence[Path]) -> Named:
+def _find(task: Task, inputs: Sequence[Path], left_out: LeftOut) -> Named:
     files, listed = [], []
     for path in inputs:
         if not path.exists():
             raise FacetellError(f"{path}: no such file or folder")
         if path.is_dir():
-            files += list_files(path, task.suffixes)
+            files += list_media(path, task.accepts, left_out)
         elif path.suffix.lower() in LISTING_SUFFIXES:
             listed += task.listed(path)
         else:
             files.append(path)
     if not (files or listed):
-        kinds = " ".join(sorted(task.suffixes))
-        raise FacetellError(f"no input file in {', '.join(map(str, inputs)) or 'an empty list'} (looked for {kinds})")
+        left_out.report()
+        raise FacetellError(f"no input file in {', '.join(map(str, inputs)) or 'an empty list'}")
     files = list(dict.fromkeys(Path(os.path.abspath(path)) for path in files))  # noqa: PTH100 (links keep their names)
     return listed + list(zip(_ids(files), map(Item, files), strict=True))
 
@@ -72,7 +78,7 @@ def _ids(files: list[Path]) -> list[str]:
     return [path.relative_to(shared).as_posix() for path in files]
 
 
-def _follow(task: Task, named: Named, sample: Path) -> Sheet:
+def _follow(task: Task, named: Named, sample: Path, left_out: LeftOut) -> Sheet:
     index, by_id = FileIndex({item.path for _, item in named}), defaultdict(list)
     for name, item in named:
         by_id[_unpadded(name)].append(item.path)
@@ -87,9 +93,9 @@ def _follow(task: Task, named: Named, sample: Path) -> Sheet:
 
     table = _read_sample(task, sample, matches)
     id_column = max(range(len(task.columns)), key=evidence)
-    rows = []
+    rows, taken = [], {exact[cells[id_column]].path for cells in table.rows.values() if cells[id_column] in exact}
     for line, cells in table.rows.items():
-        found = matches(cells[id_column])
+        found = [path for path in matches(cells[id_column]) if cells[id_column] in exact or path not in taken]
         if len(found) > 1:
             raise FacetellError(f"{sample}, line {line}: {cells[id_column]} may be {found[0]} or {found[1]}")
         rows.append((cells[id_column], Item(found[0]) if found else None))
@@ -103,8 +109,7 @@ def _follow(task: Task, named: Named, sample: Path) -> Sheet:
         log.warning(
             "%s: %d id(s) name no input and get the fallback, from line %d (%r)", sample, len(absent), *absent[0]
         )
-    if len(used) < len(named):
-        log.warning("%d input file(s) are not in %s and are left out", len(named) - len(used), sample)
+    left_out.add((item.path for _, item in named if item not in used), f"not in {sample.name}")
     return Sheet(table.header, rows, id_column)
 
 

@@ -18,7 +18,7 @@ from facetell.engine.run import Run
 from facetell.engine.runtime import choose_runtime
 from facetell.engine.sheet import lay_out
 from facetell.engine.task import Effort, Item
-from facetell.engine.workers import DEFAULT_TIMEOUT, Workers
+from facetell.engine.workers import DEFAULT_TIMEOUT, Workers, check_worker_count
 from facetell.errors import FacetellError
 from facetell.files import fingerprint
 from facetell.progress import progress
@@ -63,7 +63,10 @@ class Summary:
         reused = f", {self.reused} from an earlier attempt" if self.reused else ""
         others = out and " and ".join(beside(out, kind).name for kind in (details, "report") if kind)
         where = f". Wrote {out}, with {others}" if out else ""
-        return f"{len(self.ledger.sheet.rows)} item(s) in {self.seconds:.1f} s: {statuses}{reused}{where}"
+        left_out = self.ledger.sheet.left_out
+        counts = (len(left_out.reasons), "left out"), (left_out.plain, "text or hidden")
+        unused = "".join(f". {count} other file(s): {kind}" for count, kind in counts if count)
+        return f"{len(self.ledger.sheet.rows)} item(s) in {self.seconds:.1f} s: {statuses}{reused}{unused}{where}"
 
 
 def submit(
@@ -85,8 +88,8 @@ def submit(
     check_ensemble(runs)
     task, usual, runtime = runs[0].task, usual_effort(runs, frames, span), choose_runtime(runtime)
     sheet = lay_out(task, inputs, sample)
-    if out and (out.is_dir() or any(path and path.resolve() == out.resolve() for path in (sample, *inputs))):
-        raise FacetellError(f"{out}: the submission needs a file of its own, not a folder or an input")
+    check_worker_count(workers)
+    sheet.left_out.report(out and beside(out, "skipped"))
     models = [(run.identity, run.task.shrink) for run in runs]
     ledger = Ledger(task, sheet, out, fingerprint(__version__, runtime, usual, models))
     ledger.resume(only=None if math.isfinite(deadline) else usual)
@@ -99,17 +102,17 @@ def submit(
             _work_through(plan, pool)
         ledger.merge()
         ledger.unanswered = Result("out_of_time", "the budget ran out before its turn")
-    finally:
+    except BaseException:
         ledger.write()
+        raise
+    if not ledger.statuses()["ok"]:
+        ledger.write()
+        name, _, result = next(ledger.rows())
+        raise FacetellError(f"no file got an answer. {name}: {result.reason}")
     if revision:
         ledger.revise(revision)
-        ledger.write()
-    ledger.write_details()
-    summary = Summary(ledger, reused, time.monotonic() - began)
-    if not ledger.statuses()["ok"]:
-        name, _, result = next(ledger.rows())
-        raise FacetellError(f"no file got an answer. {name}: {result.reason}\n{summary}")
-    return summary
+    ledger.finish()
+    return Summary(ledger, reused, time.monotonic() - began)
 
 
 def _work_through(plan: Plan, pool: Workers) -> None:

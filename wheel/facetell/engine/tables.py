@@ -125,3 +125,13 @@ def _checked(path: Path, table: Table) -> Table:
             raise FacetellError(f"{path}, line {line}: {len(cells)} cells under a header of {width}")
         cells += [""] * (width - len(cells))
     return table
+
+
+def lists_a_test_set(path: Path) -> bool:
+    """A test.csv that gives each file an id, or an XML file of test boxes."""
+    if not (re.fullmatch(r"(?i)test\.csv|(.*[\W_])?test([\W_].*)?\.xml", path.name) and path.is_file()):
+        return False
+    try:
+        return path.suffix.lower() == ".xml" or bool(read_records(path, [ID, PATH]))
+    except FacetellError:  # another kind of table
+        return False

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
     from torch import Tensor, nn
 
+    from facetell.engine.data.inventory import LeftOut
     from facetell.engine.findings import Findings
     from facetell.engine.run import Run
     from facetell.engine.trial import Trial
@@ -109,7 +110,7 @@ class Task(Protocol):
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
     name: ClassVar[str]
-    suffixes: ClassVar[frozenset[str]]  # of the files that it reads
+    inferred: ClassVar[frozenset[str]]  # the settings that `gather` may change
     columns: ClassVar[tuple[str, ...]]  # of a submission, the id first
     answers_faces: ClassVar[bool]  # then items may have boxes, and a submission has a numbered row for each cell
     details: ClassVar[str]  # X.csv gets X.DETAILS.csv beside it, unless this is empty
@@ -134,6 +135,9 @@ class Task(Protocol):
     def meaning(self) -> Hashable:
         """Of a score. Runs that agree on this can be averaged."""
 
+    def accepts(self, path: Path) -> bool:
+        """Whether a file in a folder is of the kind that it reads."""
+
     def gather(self, data: Path, cache: Path) -> tuple[Self, DataFrame]:
         """The task with all that the data decides filled in, and the data's table.
 
@@ -142,8 +146,8 @@ class Task(Protocol):
         `box` and `near` for `Item.of`, and a `fold` where the data set prescribes one.
         """
 
-    def labelled(self, data: Path) -> DataFrame:
-        """The id, path, target and group of labelled raw files, none of which is opened."""
+    def labelled(self, data: Path, left_out: LeftOut) -> DataFrame:
+        """The id, path and target of labelled raw files, with the columns that `assign_groups` takes."""
 
     def samples(self, table: DataFrame, *, augment: bool, own_ops: Sequence[Op] = ()) -> Samples:
         """`own_ops` are the user's test ops, to join the task's when it augments."""

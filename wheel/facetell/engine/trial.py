@@ -16,9 +16,9 @@ from facetell.engine.predictor import Model, Predictor, usual_effort
 from facetell.engine.run import Run
 from facetell.engine.task import Item
 from facetell.engine.workers import DEFAULT_TIMEOUT, Workers
-from facetell.errors import FacetellError, ItemError
+from facetell.errors import FacetellError, ItemError, NoFaceError
 from facetell.files import fingerprint, stamp
-from facetell.media.images import is_picture
+from facetell.media.formats import is_picture
 from facetell.progress import progress
 
 Answers = list[list[float] | str]  # one run's for one item, by condition: its score, or the status of its failure
@@ -67,7 +67,7 @@ def run_trial(
                 raise FacetellError(f"{outcome.job.item.path}: {outcome.reason}")
             for owner, key in outcome.job.keys.items():
                 answers[key] = outcome.value[owner] if outcome.value else [outcome.status] * len(conditions)
-                if outcome.value:
+                if all(not isinstance(answer, str) or answer == NoFaceError.status for answer in answers[key]):
                     journal.record(log, key, answers[key])
     answers |= ranks.merged({key: answers[key] for job in jobs for key in job.keys.values()})
 
@@ -91,9 +91,10 @@ def _start(
             return model.owner in job.keys and job.fold in (None, model.fold)
 
         answers: dict[int, Answers] = {owner: [] for owner in job.keys}
+        is_video = not is_picture(job.item.path)
         for condition in conditions:
             effort = replace(usual, frames=condition.frames or usual.frames)
-            damage = condition.damage(job.id, not is_picture(job.item.path))
+            damage = condition.damage(job.id, is_video)
             try:
                 by_run = predictor.score(job.item, effort, damage=damage, asked=asked).by_run
             except ItemError as error:

@@ -6,23 +6,28 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
 from facetell import ranks
 from facetell.engine import holdout, page
 from facetell.engine.conditions import list_conditions
+from facetell.engine.data.inventory import LeftOut
 from facetell.engine.findings import Findings
 from facetell.engine.predictor import check_ensemble, usual_effort
 from facetell.engine.run import Run
 from facetell.engine.runtime import choose_runtime
-from facetell.engine.trial import run_trial
-from facetell.errors import FacetellError
-from facetell.files import as_text, atomic
-from facetell.media.images import is_picture
-from facetell.media.ops import Op
+from facetell.engine.trial import Trial, run_trial
+from facetell.engine.workers import check_worker_count
+from facetell.errors import FacetellError, NoFaceError
+from facetell.files import as_text
+from facetell.media.formats import is_picture
+from facetell.media.ops import OPS, Op
+from facetell.outputs import OutputFiles
 
 _FEW_GROUPS = 20
+_MOST_UNREAD = 0.05
 
 
 @dataclass(frozen=True)
@@ -66,7 +71,12 @@ def validate(
     if repeats < 1 or (limit is not None and limit < 1):
         raise FacetellError("repeats and limit must be at least 1")
     check_ensemble(runs)
-    table = holdout.separate(runs, data) if data else holdout.out_of_fold(runs)
+    check_worker_count(workers)
+    journal, left_out = out / ".journal", LeftOut()
+    paths = [out / name for name in ("report.html", "scores.csv", "predictions.csv", "skipped.csv")]
+    files = OutputFiles("validation", paths, filter(None, [data]), journal)
+    table = holdout.separate(runs, data, journal, left_out) if data else holdout.out_of_fold(runs)
+    left_out.report(out / "skipped.csv")
     if limit and limit < len(table):
         table = table.sample(limit, random_state=0).sort_index().reset_index(drop=True)
     has_videos = not all(is_picture(Path(path)) for path in table["path"])
@@ -74,12 +84,15 @@ def validate(
     if not ops:
         raise FacetellError("none of the ops applies to this data")
     conditions = list_conditions(ops, repeats, each_op, usual_effort(runs).frames if has_videos else None)
-    trial = run_trial(runs, table, conditions, out / ".journal", choose_runtime(runtime), workers)
+    trial = run_trial(runs, table, conditions, journal, choose_runtime(runtime), workers)
 
     groups = table["group"].nunique()
     notes = [f"{len(table):,} items in {groups:,} groups, {f'from {data}' if data else 'out of fold'}."]
     if groups < _FEW_GROUPS:
         notes.append("With so few groups, even the intervals are rough.")
+    if calibrate and runs[0].task.classes and not data and (lack := _lack(runs, trial, ops, has_videos)):
+        notes.append(f"Calibration needs a full validation, and this one {lack}.")
+        calibrate = False
     # Other data may be a test set, on which nothing is to be fitted.
     findings = runs[0].task.judge(runs, trial, calibrate=calibrate and data is None)
     validation = Validation(findings, out, [*notes, *findings.notes])
@@ -89,12 +102,26 @@ def validate(
         texts = {
             column: rows[column].map(as_text) for column in ("id", "group", "model", "condition") if column in rows
         }
-        with atomic(out / f"{name}.csv") as scratch:
+        with files.atomic(out / f"{name}.csv") as scratch:
             rows.assign(**texts).to_csv(scratch, index=False, float_format="%.6g", errors="surrogateescape")
-    page.write_page(
-        out / "report.html", "Validation of " + ", ".join(run.folder.name for run in runs), _report(validation)
-    )
+    if left_out.reasons:
+        files.write_csv(out / "skipped.csv", left_out.header, left_out.rows())
+    else:
+        (out / "skipped.csv").unlink(missing_ok=True)
+    with files.atomic(out / "report.html") as scratch:
+        page.write_page(scratch, "Validation of " + ", ".join(run.folder.name for run in runs), _report(validation))
     return validation
+
+
+def _lack(runs: Sequence[Run], trial: Trial, ops: Sequence[Op], has_videos: bool) -> str:
+    """What keeps an out-of-fold validation from being a full one, if anything."""
+    if not all(holdout.covers_out_of_fold(run, trial.table) for run in runs):
+        return "leaves held-out items out"
+    if {name for name, op in OPS.items() if has_videos or op.rewrite is None} - {op.name for op in ops}:
+        return "leaves test ops out"
+    if (~np.isin(trial.failures[0], ("", NoFaceError.status))).mean() > _MOST_UNREAD:
+        return "could not read many of its files"
+    return ""
 
 
 def readable(scores: pd.DataFrame) -> pd.DataFrame:

@@ -13,7 +13,6 @@ from tempfile import TemporaryDirectory, mkdtemp
 
 import facetell
 from facetell.errors import FacetellError
-from facetell.files import list_files
 
 # Kaggle's image is Ubuntu 22.04 or later, so any glibc up to 2.35 will do.
 _PLATFORMS = ["manylinux2014_x86_64", *(f"manylinux_2_{minor}_x86_64" for minor in range(17, 36))]
@@ -23,7 +22,7 @@ _WHEEL = "Wheel-Version: 1.0\nGenerator: facetell\nRoot-Is-Purelib: true\nTag: p
 def pack_own_wheel(folder: Path) -> None:
     """Pack the code that is running now, since an installed facetell has no source tree to build from."""
     package = Path(facetell.__file__).parent
-    sources = list_files(package, {".py", ".typed", ".ipynb", ".json"})
+    sources = sorted(path for path in package.rglob("[!.]*") if path.suffix in (".py", ".typed", ".ipynb", ".json"))
     files = {path.relative_to(package.parent).as_posix(): path.read_bytes() for path in sources}
     name = f"facetell-{facetell.__version__}"
     installed = metadata.distribution("facetell")
@@ -44,7 +43,7 @@ def download_wheels(folder: Path, packages: Sequence[str], pythons: Sequence[str
     # Each into a folder of its own, since some wheels serve several Pythons.
     with TemporaryDirectory(dir=folder) as scratch, ThreadPoolExecutor() as pool:
         list(pool.map(lambda python: _download(Path(mkdtemp(dir=scratch)), pinned, python), pythons))
-        for wheel in list_files(Path(scratch), {".whl"}):
+        for wheel in Path(scratch).rglob("*.whl"):
             wheel.replace(folder / wheel.name)
 
 

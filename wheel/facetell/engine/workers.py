@@ -1,6 +1,7 @@
 """Worker processes in which a hang, a crash or running out of memory costs one job alone."""
 
 import gc
+import logging
 import math
 import os
 import re
@@ -21,6 +22,8 @@ from loky import BrokenProcessPool, ProcessPoolExecutor
 from facetell import ranks
 from facetell.errors import FacetellError, ItemError
 from facetell.machine import core_count, gpu_count, keep_freed_memory
+
+log = logging.getLogger(__name__)
 
 Handler = Callable[[Any], Any]
 Start = Callable[[int], Handler]  # called once in each worker, with the number of threads that it may use
@@ -61,14 +64,14 @@ class Workers:
     """A context manager. Workers are started afresh, never forked, and do not run the caller's script again."""
 
     def __init__(self, start: Start, jobs: int, count: int | None = None) -> None:
-        if count is not None and count < 1:
-            raise FacetellError(f"workers must be at least 1, not {count}")
+        check_worker_count(count)
         gpus = _gpu_names()
         count = min(jobs, count) if count else worker_count(jobs)
         self._threads = max(1, core_count() // max(count, 1))
         self._start = partial(start, self._threads)
         self._slots = [_Slot(gpus[number % len(gpus)] if gpus else None) for number in range(count)]
         self._ever_started = False
+        self._crashes: set[str] = set()  # whose traceback has been shown
 
     def __enter__(self) -> Self:
         for slot in self._slots:
@@ -104,7 +107,11 @@ class Workers:
         for future, slot in busy.items():
             seconds = time.monotonic() - slot.since
             if future.done() or seconds >= slot.timeout:
-                outcome = Outcome(slot.job, *_result(future, slot.timeout), seconds)
+                status, reason, value = _result(future, slot.timeout)
+                if status == "crashed" and value and reason not in self._crashes:
+                    self._crashes.add(reason)
+                    log.error("An unforeseen error in a worker:\n%s", value)
+                outcome = Outcome(slot.job, status, reason, value if status == "ok" else None, seconds)
                 slot.future = slot.job = None
                 if outcome.job is None:
                     self._after_start(slot, outcome)
@@ -150,6 +157,11 @@ class Workers:
         )
         slot.jobs_done = 0
         _submit(slot, None, _START_TIMEOUT)
+
+
+def check_worker_count(count: int | None) -> None:
+    if count is not None and count < 1:
+        raise FacetellError(f"workers must be at least 1, not {count}")
 
 
 def worker_count(jobs: int) -> int:
@@ -224,4 +236,4 @@ def _handle(job: Any) -> tuple[str, str, Any]:
         return "error", str(error), None
     except Exception as error:
         # Nobody foresaw this, so the process cannot be trusted with another job: a CUDA error, for one, sticks.
-        return "crashed", traceback.format_exception_only(error)[0].strip(), None
+        return "crashed", traceback.format_exception_only(error)[0].strip(), traceback.format_exc()

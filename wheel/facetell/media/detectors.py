@@ -11,6 +11,7 @@ from typing import Any, Protocol
 import cv2
 import numpy as np
 
+from facetell.machine import keep_torch_usable_after_fork
 from facetell.media.weights import WEIGHTS
 
 ROW = 15
@@ -64,6 +65,7 @@ class RetinaFace:
 
         from facetell.models.retinaface import RetinaFaceNet
 
+        keep_torch_usable_after_fork()
         self._device = "cuda" if torch.cuda.is_available() else "cpu"
         published = torch.load(WEIGHTS["retinaface"].find(folder), map_location="cpu", weights_only=True)
         self._network = RetinaFaceNet.from_published(published).eval().to(self._device)
@@ -87,6 +89,7 @@ class Mtcnn:
         import torch
         from facenet_pytorch import MTCNN
 
+        keep_torch_usable_after_fork()
         self._network = MTCNN(min_face_size=self._SMALLEST_FACE, device="cuda" if torch.cuda.is_available() else "cpu")
 
     def __call__(self, pictures: Sequence[np.ndarray], threshold: float) -> list[np.ndarray]:

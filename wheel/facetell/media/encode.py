@@ -6,6 +6,7 @@ from pathlib import Path
 
 import av
 import numpy as np
+from PIL import Image, ImageOps
 
 from facetell.files import atomic
 
@@ -19,7 +20,7 @@ def write_video(
     preset: str = "medium",
     threads: int = 1,
 ) -> None:
-    """Encode RGB pictures of one size. H.264 needs even sides, so an odd row or column is dropped."""
+    """Encode RGB pictures at the size of the first. H.264 needs even sides, so an odd row or column is dropped."""
     with atomic(path) as scratch, av.open(str(scratch.absolute()), "w") as container:
         options = {"crf": str(crf), "preset": preset}
         stream = container.add_stream("libx264", Fraction(rate).limit_denominator(1001), options)
@@ -27,7 +28,10 @@ def write_video(
         stream.codec_context.thread_count = threads  # x264's output depends on it
         for index, rgb in enumerate(pictures):
             if index == 0:
-                stream.height, stream.width = (side // 2 * 2 for side in rgb.shape[:2])
+                height, width, _ = rgb.shape
+                stream.height, stream.width = height // 2 * 2, width // 2 * 2
+            if rgb.shape[:2] != (height, width):  # with black bars, as a player would show it
+                rgb = np.asarray(ImageOps.pad(Image.fromarray(rgb), (width, height)))
             even = np.ascontiguousarray(rgb[: stream.height, : stream.width])
             container.mux(stream.encode(av.VideoFrame.from_ndarray(even, "rgb24")))
         container.mux(stream.encode())

@@ -17,6 +17,25 @@ _SQUARE_ENOUGH = 0.01
 # Regions start and end on this grid, where the converter gives the same pixels as for a whole frame.
 _GRID = 16
 _PLAIN_FORMATS = ("yuv420p", "yuvj420p")
+_UNSPECIFIED = 2  # as ITU-T H.273 numbers matrices, primaries and transfer functions
+_MATRICES = {0: 0, 1: 1, 4: 4, 5: 5, 6: 6, 7: 7, 9: 9, 10: 9}  # those that FFmpeg converts, or their nearest
+
+
+class Displays:
+    """Makes a `Frame` of each picture that a stream's decoder gives. Their size and rotation may change on the way."""
+
+    def __init__(self, stream: av.VideoStream) -> None:
+        self._stream = stream
+        self._by_shape: dict[tuple[int, int, int], Display] = {}
+
+    def frame(self, index: int, time: float, stored: av.VideoFrame) -> "Frame":
+        # FFmpeg's converter refuses tags that it does not know, although only the matrix plays any part.
+        stored.color_primaries = stored.color_trc = _UNSPECIFIED
+        stored.colorspace = _MATRICES.get(stored.colorspace, _UNSPECIFIED)
+        shape = stored.width, stored.height, stored.rotation
+        if shape not in self._by_shape:
+            self._by_shape[shape] = Display.of(self._stream, stored)
+        return Frame(index, time, stored, self._by_shape[shape])
 
 
 @dataclass(frozen=True)

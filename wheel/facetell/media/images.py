@@ -1,23 +1,35 @@
 """Still pictures: reading, scaling and cutting."""
 
+import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+import av
 import cv2
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 from PIL.ExifTags import Base
 
 from facetell.errors import UnreadableError
 from facetell.files import require_content
+from facetell.media.formats import picture_format, picture_formats
 
-PICTURE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
 # These are the bare flags for size. With IMREAD_COLOR_RGB beside them, the picture is in colour.
 _REDUCED = {2: cv2.IMREAD_REDUCED_GRAYSCALE_2, 4: cv2.IMREAD_REDUCED_GRAYSCALE_4, 8: cv2.IMREAD_REDUCED_GRAYSCALE_8}
 _SIDEWAYS = (5, 6, 7, 8)  # EXIF orientations
+_TO_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_PILLOW_ERRORS = (OSError, SyntaxError, ValueError, EOFError, TypeError, struct.error)
 
 Rect = tuple[int, int, int, int]  # x0, y0, x1, y1
 
@@ -52,50 +64,79 @@ class Still:
         return cut(self.pixels, rect)
 
 
-def is_picture(path: Path) -> bool:
-    return path.suffix.lower() in PICTURE_SUFFIXES
-
-
 def read_image(path: Path, step: int = 1) -> np.ndarray:
     """An upright (H, W, 3) uint8 RGB picture, whatever its mode, depth and EXIF rotation.
 
     With a `step` of 2, 4 or 8, a plain JPEG comes that many times smaller, and sooner. Any other picture comes whole.
     """
-    with _opened(path) as image:
-        if image.format == "JPEG" and image.mode == "RGB" and _orientation(image) == 1:
-            # The same pixels in little over half the time. Where it fails, Pillow says why.
-            flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION | _REDUCED.get(step, 0)
-            if (rgb := cv2.imdecode(np.fromfile(path, np.uint8), flags)) is not None:
-                return rgb
-        ImageOps.exif_transpose(image, in_place=True)
-        if image.mode.startswith("I"):  # Pillow would clip 16-bit gray at 255
-            gray = (np.asarray(image) >> 8).astype(np.uint8)
-            return cv2.cvtColor(gray, cv2.COLOR_GRAY2RGB)
-        return np.array(image if image.mode == "RGB" else image.convert("RGBA").convert("RGB"))
+    try:
+        with open_picture(path) as image:
+            return _decoded(image, path, step)
+    except _DamagedError:
+        # Pillow gives up on damaged metadata, where FFmpeg still reads sound pixels. It refuses unsound ones too.
+        if picture_format(path) in ("JPEG", "PNG"):
+            with suppress(av.FFmpegError, IndexError), path.open("rb") as file, av.open(file, "r") as container:
+                codec = container.streams.video[0].codec_context
+                codec.options = {"err_detect": "explode", "max_pixels": str(_max_pixels() or 2**31 - 1)}
+                for frame in container.decode(video=0):
+                    return np.ascontiguousarray(np.rot90(frame.to_ndarray(format="rgb24"), frame.rotation // 90))
+        raise
 
 
 def picture_size(path: Path) -> tuple[int, int]:
-    """The upright width and height."""
-    with _opened(path) as image:
-        return image.size[::-1] if _orientation(image) in _SIDEWAYS else image.size
+    """The upright width and height of a JPEG, from its header. Any other picture is decoded to find them."""
+    with suppress(_DamagedError), open_picture(path) as image:
+        if image.format in ("JPEG", "MPO"):
+            return image.size[::-1] if _orientation(image) in _SIDEWAYS else image.size
+    height, width, _ = read_image(path).shape
+    return width, height
+
+
+class _DamagedError(UnreadableError):
+    """Pillow cannot read the file."""
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
+def open_picture(path: Path) -> Iterator[Image.Image]:
+    """Pillow's view of a file. Its errors become `UnreadableError`."""
     require_content(path)
     try:
-        with Image.open(path) as image:
+        with Image.open(path, formats=picture_formats()) as image:
             yield image
     except UnidentifiedImageError:
-        raise UnreadableError(path, "not a picture") from None
+        raise _DamagedError(path, "not a picture") from None
     except Image.DecompressionBombError:
-        raise UnreadableError(path, f"over the limit of {2 * (Image.MAX_IMAGE_PIXELS or 0):,} pixels") from None
-    except (OSError, SyntaxError, ValueError) as error:
-        raise UnreadableError(path, f"cannot read the picture: {error}") from None
+        raise UnreadableError(path, f"over the limit of {_max_pixels():,} pixels") from None
+    except _PILLOW_ERRORS as error:
+        raise _DamagedError(path, f"cannot read the picture: {error}") from None
+
+
+def to_rgb(image: Image.Image) -> np.ndarray:
+    if image.mode.startswith("I"):  # Pillow would clip 16-bit gray at 255
+        return cv2.cvtColor((np.asarray(image) >> 8).astype(np.uint8), cv2.COLOR_GRAY2RGB)
+    return np.array(image if image.mode == "RGB" else image.convert("RGBA").convert("RGB"))
+
+
+def _decoded(image: Image.Image, path: Path, step: int) -> np.ndarray:
+    if image.format == "JPEG" and image.mode == "RGB" and _orientation(image) == 1:
+        # The same pixels in little over half the time. Where it fails, Pillow says why.
+        flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION | _REDUCED.get(step, 0)
+        if (rgb := cv2.imdecode(np.fromfile(path, np.uint8), flags)) is not None:
+            return rgb
+    image.load()  # which turns a TIFF or a HEIC upright, and clears its tag
+    # Pillow's own exif_transpose writes the tags back, and fails on odd ones.
+    turn = _TO_UPRIGHT.get(_orientation(image))
+    return to_rgb(image if turn is None else image.transpose(turn))
 
 
 def _orientation(image: Image.Image) -> int:
-    return image.getexif().get(Base.Orientation, 1)
+    with suppress(*_PILLOW_ERRORS):
+        return int(image.getexif().get(Base.Orientation, 1))
+    return 1
+
+
+def _max_pixels() -> int:
+    return 2 * (Image.MAX_IMAGE_PIXELS or 0)
 
 
 def fit(size: tuple[int, int], long_side: int) -> tuple[int, int]:

@@ -1,26 +1,25 @@
 """Test ops: the post-processing that test media have been through, for training and for validation alike."""
 
-import hashlib
-import inspect
 import io
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import cloudpickle
 import cv2
 import numpy as np
 from PIL import Image
 
 from facetell.errors import FacetellError, unknown
+from facetell.files import fingerprint
+from facetell.identity import code_identity
 from facetell.media.encode import write_video
 from facetell.media.images import resize
-from facetell.media.video import all_frames, open_video
+from facetell.media.video import all_frames, frame_rate
 
 
 @dataclass(frozen=True)
@@ -38,10 +37,7 @@ class Op:
     @property
     def identity(self) -> str:
         """Changes with the op's code, so that an edited op never resumes from the old one's results."""
-        code = cloudpickle.dumps(self)
-        with suppress(OSError, TypeError):  # a module's function is pickled by its name alone
-            code += inspect.getsource(self.rewrite or self.apply).encode()
-        return hashlib.sha256(code).hexdigest()
+        return fingerprint(self.name, self.moves_pixels, code_identity(self.apply), code_identity(self.rewrite))
 
 
 @dataclass(frozen=True)
@@ -154,11 +150,9 @@ def _unchanged(rgb: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 def _reencode(source: Path, target: Path, rng: np.random.Generator) -> None:
     """Encode again at a lower quality, at a quarter to all of the width, and half the time at half the frame rate."""
     scale, step, crf = rng.uniform(0.25, 1), int(rng.integers(1, 3)), int(rng.integers(23, 41))
-    with open_video(source) as (_, stream):
-        rate = float(stream.guessed_rate or 30) / step
     frames = islice(all_frames(source), 0, None, step)
     pictures = (frame.rgb(max(32, round(max(frame.size) * scale))) for frame in frames)
-    write_video(target, pictures, rate=rate, crf=crf, preset="veryfast")
+    write_video(target, pictures, rate=frame_rate(source) / step, crf=crf, preset="veryfast")
 
 
 OPS = {

@@ -8,7 +8,7 @@ import numpy as np
 
 from facetell.errors import ItemError
 from facetell.media.faces import FaceDetector, Faces
-from facetell.media.images import Picture, is_picture
+from facetell.media.images import Picture
 from facetell.media.tracks import Track, link
 
 MAX_IN_PHOTO, MAX_IN_VIDEO = 1000, 64  # faces. A video call's gallery shows up to 49.
@@ -26,7 +26,11 @@ _CLOSEST_LOOK = 4  # times the usual scale
 
 def find_people(frames: Sequence[Picture], detector: FaceDetector) -> list[Track]:
     """One track per person, with boxes in the frames' own pixels. Empty if no face can be found at all."""
-    return link(_search(frames, detector), detector.backend.confident)
+    detections: dict[int, Faces] = {}
+    for size in dict.fromkeys(frame.size for frame in frames):  # a recording may change its size on the way
+        alike = {position: frame for position, frame in enumerate(frames) if frame.size == size}
+        detections.update(zip(alike, _search(list(alike.values()), detector), strict=True))
+    return link([detections[position] for position in range(len(frames))], detector.backend.confident)
 
 
 def find_faces(photo: Picture, detector: FaceDetector) -> Faces:
@@ -43,8 +47,8 @@ def find_faces(photo: Picture, detector: FaceDetector) -> Faces:
     return faces
 
 
-def refuse_crowd(path: Path, faces: int) -> None:
-    limit = MAX_IN_PHOTO if is_picture(path) else MAX_IN_VIDEO
+def refuse_crowd(path: Path, faces: int, frames: int = 1) -> None:
+    limit = MAX_IN_PHOTO if frames == 1 else MAX_IN_VIDEO
     if faces > limit:
         raise ItemError(path, f"{faces} faces are over the limit of {limit}")
 

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from facetell.media import windows
+from facetell.media.formats import picture_format
 from facetell.media.images import Rect, cut, fit, picture_size, read_image, shrink
 
 _SPARE = 1.6  # the detector's copy is decoded this much finer than it needs, so that it mostly serves the faces too
@@ -16,7 +17,7 @@ class Photo:
     index, time = 0, 0.0
 
     def __init__(self, source: Path | np.ndarray) -> None:
-        if isinstance(source, Path) and source.suffix.lower() not in (".jpg", ".jpeg"):
+        if isinstance(source, Path) and picture_format(source) != "JPEG":
             source = read_image(source)  # there is no other way to decode it
         self._source = source
         self.size = picture_size(source) if isinstance(source, Path) else (source.shape[1], source.shape[0])

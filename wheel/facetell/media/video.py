@@ -4,7 +4,7 @@ import operator
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, dropwhile, islice
 from pathlib import Path
 from typing import TypeVar
@@ -13,15 +13,16 @@ import av
 import numpy as np
 from av.container import InputContainer
 from av.stream import Discard, Disposition
+from av.video.frame import PictureType
+from PIL import ImageSequence
 
 from facetell.errors import UnreadableError
 from facetell.files import StrPath, require_content
-from facetell.media.frame import Display, Frame
+from facetell.media.formats import is_animation, is_motion_jpeg
+from facetell.media.frame import Displays
+from facetell.media.images import Picture, Still, open_picture, to_rgb
 from facetell.media.packets import PacketTable, can_skip_frames, demux, scan
 
-VIDEO_SUFFIXES = frozenset(
-    {".3gp", ".avi", ".flv", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".ts", ".webm", ".wmv"}
-)
 MAX_PIXELS = 8192 * 8192
 
 Result = TypeVar("Result")
@@ -30,7 +31,7 @@ Choose = Callable[[np.ndarray], np.ndarray]  # the indices on offer → the want
 
 @dataclass(frozen=True)
 class Frames:
-    pixels: np.ndarray  # (N, H, W, 3) uint8 RGB, upright
+    pixels: np.ndarray  # (N, H, W, 3) uint8 RGB, upright. If their sizes differ, N objects that are (H, W, 3) each.
     indices: np.ndarray
     times: np.ndarray  # seconds after the video's first frame
 
@@ -40,6 +41,10 @@ class Frames:
 
 class _TableMisledError(Exception):
     """The decoder did not give the frames that the packets promised."""
+
+
+class _NoKeyframeError(_TableMisledError):
+    """A packet that is flagged as a keyframe only starts an intra refresh, which takes many frames to be whole."""
 
 
 def read_frames(
@@ -74,12 +79,12 @@ def read_frames(
     return Frames(frames.pixels[order], frames.indices[order], frames.times[order])
 
 
-def sample_frames(path: Path, count: int, *, span: float = 1.0, threads: int = 0) -> list[Frame]:
+def sample_frames(path: Path, count: int, *, span: float = 1.0, threads: int = 0) -> list[Picture]:
     """The frame that is cheapest to decode in each of `count` equal parts of the video, left unconverted."""
     return _read(path, evenly(count), _listed, threads, lambda table: table.cheap_frames(count, span))
 
 
-def chosen_frames(path: Path, choose: Choose, threads: int) -> list[Frame]:
+def chosen_frames(path: Path, choose: Choose, threads: int) -> list[Picture]:
     """The caller's choice among all the frames, left unconverted."""
     return _read(path, choose, _listed, threads)
 
@@ -90,34 +95,38 @@ def evenly(count: int) -> Choose:
     return lambda offered: offered[np.linspace(0, len(offered) - 1, min(count, len(offered))).astype(int)]
 
 
-def _stack(frames: Iterator[Frame], count: int) -> Frames:
+def _stack(frames: Iterator[Picture], count: int) -> Frames:
     indices, times = np.empty(count, np.int64), np.empty(count)
     for row, frame in enumerate(frames):
+        rgb = frame.rgb()
         if row == 0:
-            pixels = np.empty((count, frame.size[1], frame.size[0], 3), np.uint8)
-        pixels[row], indices[row], times[row] = frame.rgb(), frame.index, frame.time
+            pixels = np.empty((count, *rgb.shape), np.uint8)
+        elif pixels.ndim > 1 and rgb.shape != pixels.shape[1:]:
+            pixels = np.fromiter(pixels, object, count)
+        pixels[row], indices[row], times[row] = rgb, frame.index, frame.time
     return Frames(pixels, indices, times)
 
 
-def _listed(frames: Iterator[Frame], _: int) -> list[Frame]:
+def _listed(frames: Iterator[Picture], _: int) -> list[Picture]:
     return list(frames)
 
 
 def _read(
     path: Path,
     choose: Choose,
-    collect: Callable[[Iterator[Frame], int], Result],
+    collect: Callable[[Iterator[Picture], int], Result],
     threads: int,
     offer: Callable[[PacketTable], np.ndarray] = lambda table: np.arange(len(table.shown)),
 ) -> Result:
-    with open_video(path, threads) as (container, stream):
-        if table := scan(container, stream):
-            wanted = choose(offer(table))
-            try:
-                return collect(_decode_wanted(container, stream, table, wanted), len(wanted))
-            except (_TableMisledError, av.FFmpegError):
-                pass
-    # A damaged or unusual file: only decoding all of it tells which frames it has.
+    if not is_animation(path):
+        with open_video(path, threads) as (container, stream), suppress(_TableMisledError, av.FFmpegError):
+            if table := scan(container, stream):
+                wanted = choose(offer(table))
+                with suppress(_NoKeyframeError):
+                    return collect(_decode_wanted(container, stream, table, wanted), len(wanted))
+                from_start = replace(table, is_key=np.arange(len(table.is_key)) == 0)
+                return collect(_decode_wanted(container, stream, from_start, wanted), len(wanted))
+    # An animation, or a damaged or unusual file: only decoding all of it tells which frames it has.
     total = sum(1 for _ in all_frames(path, threads))
     if total == 0:
         raise UnreadableError(path, "no frame of the video can be decoded")
@@ -133,7 +142,10 @@ def open_video(path: Path, threads: int = 1) -> Iterator[tuple[InputContainer, a
     try:
         # The whitelist keeps a playlist that poses as a video from reaching the network.
         container = av.open(
-            str(path.absolute()), container_options={"protocol_whitelist": "file"}, metadata_errors="replace"
+            str(path.absolute()),
+            format="mjpeg" if is_motion_jpeg(path) else None,
+            container_options={"protocol_whitelist": "file"},
+            metadata_errors="replace",
         )
     except av.InvalidDataError:
         raise UnreadableError(path, "not a video, or cut off before its index") from None
@@ -160,7 +172,7 @@ def open_video(path: Path, threads: int = 1) -> Iterator[tuple[InputContainer, a
 
 def _decode_wanted(
     container: InputContainer, stream: av.VideoStream, table: PacketTable, wanted: np.ndarray
-) -> Iterator[Frame]:
+) -> Iterator[Picture]:
     codec = stream.codec_context
     index_of = dict(zip(table.pts[table.shown[wanted]].tolist(), wanted.tolist(), strict=True))
     skips = can_skip_frames(stream)
@@ -175,32 +187,53 @@ def _decode_wanted(
             yield from codec.decode(packet)
         yield from codec.decode(None)
 
-    due = iter(index_of)
-    display = None
+    due, displays = iter(index_of), Displays(stream)
     for start, end in table.stretches(wanted):
+        whole = start == 0 or codec.name not in ("h264", "hevc")
         for stored in decode_stretch(start, end):
+            whole = whole or (stored.pts == table.pts[start] and stored.pict_type == PictureType.I)
             if stored.pts is None or stored.pts not in index_of:
                 continue
+            if not whole:
+                raise _NoKeyframeError
             if stored.pts != next(due, None):
                 raise _TableMisledError
-            display = display or Display.of(stream, stored)
             time = float((stored.pts - int(table.pts[table.shown[0]])) * (stream.time_base or 0))
-            yield Frame(index_of[stored.pts], time, stored, display)
+            yield displays.frame(index_of[stored.pts], time, stored)
     if next(due, None) is not None:
         raise _TableMisledError
 
 
-def all_frames(path: Path, threads: int = 1) -> Iterator[Frame]:
+def all_frames(path: Path, threads: int = 1) -> Iterator[Picture]:
     """Every frame that can be decoded, one at a time."""
+    if is_animation(path):  # through Pillow, since FFmpeg cannot decode an animated WebP
+        yield from _animation_frames(path)
+        return
     with open_video(path, threads) as (container, stream):
-        period = 1 / float(stream.guessed_rate or 25)
+        period, displays = 1 / float(stream.guessed_rate or 25), Displays(stream)
         time = -period
         for index, stored in enumerate(_decode_leniently(stream, demux(container, stream))):
             stamped = stored.time if stored.pts is not None and container.format.name != "avi" else index * period
             if index == 0:
-                display, origin = Display.of(stream, stored), stamped
+                origin = stamped
             time = stamped - origin if stamped - origin > time else time + period
-            yield Frame(index, time, stored, display)
+            yield displays.frame(index, time, stored)
+
+
+def frame_rate(path: Path) -> float:
+    if is_animation(path):
+        _, second = islice(_animation_frames(path), 2)
+        return 1 / second.time
+    with open_video(path) as (_, stream):
+        return float(stream.guessed_rate or 30)
+
+
+def _animation_frames(path: Path) -> Iterator[Still]:
+    with open_picture(path) as animation:
+        time = 0.0
+        for index, image in enumerate(ImageSequence.Iterator(animation)):
+            yield Still(to_rgb(image), index, time)
+            time += (image.info.get("duration") or 100) / 1000  # browsers show a frame with no duration that long
 
 
 def _decode_leniently(stream: av.VideoStream, packets: Iterable[av.Packet]) -> Iterator[av.VideoFrame]:

@@ -23,7 +23,7 @@ def around(points: np.ndarray, margin: float, turn: float = 0.0) -> np.ndarray:
     """The turned square about the points (or a box's two corners), wider than their mean extent by `margin`."""
     turning = window((0, 0), 1, turn)
     upright = inside(turning, points)
-    low, high = upright.min(axis=0), upright.max(axis=0)
+    low, high = np.nanmin(upright, axis=0), np.nanmax(upright, axis=0)
     return turning @ window((low + high) / 2, max(float(np.mean(high - low)), 1) * (1 + margin))
 
 

@@ -19,8 +19,8 @@ class GrayRegressor(TakesPixels):
 
     luma: Tensor
 
-    def __init__(self, body: nn.Module) -> None:
-        super().__init__((0.45,) * 3, (0.225,) * 3)
+    def __init__(self, body: nn.Module, mean: Sequence[float] | None, std: Sequence[float] | None) -> None:
+        super().__init__(mean or (0.45,) * 3, std or (0.225,) * 3)
         self.register_buffer("luma", torch.tensor(_LUMA).view(1, 3, 1, 1))
         self.body = body
 

@@ -16,7 +16,7 @@ from facetell.engine.page import literal
 from facetell.engine.predictor import usual_effort
 from facetell.engine.task import Item
 from facetell.errors import ItemError
-from facetell.media.images import is_picture
+from facetell.media.formats import is_picture
 
 if TYPE_CHECKING:
     from facetell.engine.classification.findings import ClassFindings

@@ -19,7 +19,7 @@ from facetell.engine.findings import OPTIMISTIC, Findings, Key
 from facetell.engine.run import Run
 from facetell.engine.task import Classifying
 from facetell.engine.trial import Trial
-from facetell.media.images import is_picture
+from facetell.media.formats import is_picture
 
 UNSHRUNK = "mixed, not shrunk"
 BY_GROUP = ", pooled by group"

@@ -1,6 +1,6 @@
 """One picture's answer, and the assignment that makes a test set's classes equal."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -35,22 +35,10 @@ class Source:
 
 def balance(answers: list[Source]) -> list[Source]:
     """The likeliest assignment in which no class has two pictures more than another."""
-    from scipy.optimize import linprog
-    from scipy.sparse import eye_array, kron, vstack
+    from facetell.tasks.attribution.balance import even_assignment
 
-    costs = -np.log([list(answer.probabilities.values()) for answer in answers])
-    pictures, classes = costs.shape
-    by_picture, by_class = (
-        kron(eye_array(pictures), np.ones((1, classes))),
-        kron(np.ones((1, pictures)), eye_array(classes)),
-    )
-    # A transport problem, whose corners are whole numbers. As an assignment problem it would take pictures² of memory.
-    shares = linprog(
-        costs.ravel(),
-        A_ub=vstack([by_class, -by_class]),
-        b_ub=np.repeat([-(-pictures // classes), -(pictures // classes)], classes),
-        A_eq=by_picture,
-        b_eq=np.ones(pictures),
-        method="highs-ipm",
-    ).x.reshape(costs.shape)
-    return [replace(answer, index=int(index)) for answer, index in zip(answers, shares.argmax(axis=1), strict=True)]
+    chosen = even_assignment(-np.log([list(answer.probabilities.values()) for answer in answers]))
+    return [
+        Source(index, answer.probabilities, answer.labels)
+        for answer, index in zip(answers, chosen.tolist(), strict=True)
+    ]

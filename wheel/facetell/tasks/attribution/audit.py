@@ -2,84 +2,57 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 import pandas as pd
-from PIL import Image
 from sklearn.metrics import balanced_accuracy_score
 from sklearn.model_selection import KFold, cross_val_predict
 from sklearn.tree import DecisionTreeClassifier
 
-from facetell.engine.folds import join_groups
-from facetell.engine.survey import named, survey
-from facetell.errors import FacetellError
+from facetell.engine.data.groups import assign_groups
+from facetell.engine.data.inventory import LeftOut
+from facetell.engine.survey import JOURNAL_FILE, report, survey
+from facetell.errors import FacetellError, ItemError, named
 from facetell.files import stamp
-from facetell.media.images import read_image, shrink
+from facetell.media.formats import picture_format
+from facetell.media.images import open_picture
+from facetell.media.photo import Photo
+from facetell.media.thumbnails import MAIN, is_blank, picture_thumbnails
+from facetell.outputs import claim_folder
 
 log = logging.getLogger(__name__)
 
-_BLANK = 2.0  # gray levels from the darkest part to the brightest
-_PRINT_SIDE = 32
-_SAME_PICTURE = 0.995  # the correlation of two thumbnails
 _TRAITS = {"size": ["width", "height"], "file format": ["format"], "JPEG quality": ["quantisation"]}
 
 
-def audit(table: pd.DataFrame, classes: Sequence[str], cache: Path) -> pd.DataFrame:
-    """The readable rows, with copies of a picture in one group."""
-    table, described = survey(table, lambda row: _describe(Path(row.path)), cache)
+def audit(table: pd.DataFrame, classes: Sequence[str], cache: Path, left_out: LeftOut) -> pd.DataFrame:
+    """The readable rows, with their groups."""
+    claim_folder(cache, "cache")
+    table = survey(table, _describe, cache / JOURNAL_FILE, left_out)
+    report(left_out, len(table), cache)
     if lost := [name for target, name in enumerate(classes) if target not in table["target"].to_numpy()]:
         raise FacetellError(f"no picture of the class {lost[0]} can be read")
-    traits = pd.DataFrame(described)
-    if traits["blank"].any():
-        log.warning("%d picture(s) are blank: %s", traits["blank"].sum(), named(table.loc[traits["blank"], "id"]))
+    if (blank := is_blank(np.stack(list(table["thumbnails"]))[:, MAIN])).any():
+        log.warning("%d picture(s) are blank: %s", blank.sum(), named(table.loc[blank, "id"]))
     for trait, columns in _TRAITS.items():
-        _warn_of_shortcut(trait, traits[columns], table["target"], len(classes))
-
-    # Blank pictures are all alike, and would chain unrelated groups together.
-    originals = pd.Series(_first_copies(traits["print"])).where(~traits["blank"], table.index)
-    apart = table["group"] != table["group"][originals].to_numpy()
-    if apart.any():
-        pairs = table["id"] + " = " + table["id"][originals].to_numpy()
-        log.warning("%d duplicate(s) could cross folds, and are kept together: %s", apart.sum(), named(pairs[apart]))
-    versions = [str(stamp(Path(path))) for path in table["path"]]
-    return table.assign(group=join_groups(table["group"], originals), version=versions, pseudo=False)
+        _warn_of_shortcut(trait, table[columns], table["target"], len(classes))
+    return assign_groups(table).assign(version=[str(stamp(Path(path))) for path in table["path"]], pseudo=False)
 
 
-def _describe(path: Path) -> dict[str, Any]:
-    rgb = read_image(path)
-    with Image.open(path) as image:
-        kind, tables = image.format, getattr(image, "quantization", {})
-    thumbnail = cv2.cvtColor(shrink(rgb, (_PRINT_SIDE, _PRINT_SIDE)), cv2.COLOR_RGB2GRAY)
+def _describe(row: Any) -> dict[str, Any]:
+    photo, quantisation = Photo(path := Path(row.path)), 0
+    with suppress(ItemError), open_picture(path) as image:
+        quantisation = sum(getattr(image, "quantization", {}).get(0, ()))
     return {
-        "width": rgb.shape[1],
-        "height": rgb.shape[0],
-        "format": kind,
-        "quantisation": sum(tables.get(0, ())),
-        "blank": bool(np.ptp(thumbnail) <= _BLANK),
-        "print": cv2.resize(thumbnail, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA).tobytes().hex(),
+        "thumbnails": picture_thumbnails(photo),
+        "width": photo.size[0],
+        "height": photo.size[1],
+        "format": picture_format(path),
+        "quantisation": quantisation,
     }
-
-
-def _first_copies(prints: pd.Series) -> np.ndarray:
-    """For each picture, the first that is the same but for its size or compression."""
-    thumbnails = np.array([np.frombuffer(bytes.fromhex(text), np.uint8) for text in prints], np.float32)
-    # Neighbours' differences, since unrelated portraits already agree on a bright middle and a dark edge.
-    details = np.diff(thumbnails, axis=1)
-    details /= np.maximum(np.linalg.norm(details, axis=1, keepdims=True), 1e-6)
-    first = np.arange(len(details))
-    # Copies are as bright as each other, so only a band of the sorted pictures has to be compared.
-    brightness = thumbnails.mean(axis=1)
-    order = np.argsort(brightness, kind="stable")
-    ranked = brightness[order]
-    for rows in np.array_split(order, -(-len(order) // 256)):
-        low, high = np.searchsorted(ranked, [brightness[rows[0]] - 1, brightness[rows[-1]] + 1])
-        band = order[low:high]
-        same = details[rows] @ details[band].T > _SAME_PICTURE
-        first[rows] = np.minimum(rows, np.where(same, band, len(first)).min(axis=1))
-    return first
 
 
 def _warn_of_shortcut(trait: str, values: pd.DataFrame, targets: pd.Series, classes: int) -> None:

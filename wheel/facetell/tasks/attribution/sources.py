@@ -1,6 +1,5 @@
 """List labelled pictures from a folder per class, from a CSV, or from the competition's layout."""
 
-import logging
 import os
 import re
 import unicodedata
@@ -10,24 +9,24 @@ from pathlib import Path
 
 import pandas as pd
 
+from facetell.engine.data.inventory import LeftOut, is_picture_file, list_media
 from facetell.engine.layout import notice_in, one_split
-from facetell.engine.locate import Locator, portable
+from facetell.engine.locate import locate, portable
 from facetell.engine.tables import GROUP, LABEL, PATH, read_records, read_text, require_unique, whole_number
 from facetell.errors import FacetellError, unknown
-from facetell.files import list_files
-from facetell.media.images import PICTURE_SUFFIXES
-
-log = logging.getLogger(__name__)
 
 _TABLES = ("training.csv", "train.csv")
 _NAMES_FILE = "sources.txt"
+_REAL_FOLDER = re.compile(r"(?i)(\d[ _-])?(real|reals|nature|authentic)")
 _LABEL = (*LABEL, "source", "generator")
 
 
-def training_pictures(data: Path, only: Sequence[str]) -> tuple[pd.DataFrame, tuple[str, ...], tuple[str, ...]]:
+def training_pictures(
+    data: Path, only: Sequence[str], left_out: LeftOut | None = None
+) -> tuple[pd.DataFrame, tuple[str, ...], tuple[str, ...]]:
     """The table, the classes' names, and what a submission calls each. `only` picks some of the classes."""
-    file = _table_file(data)
-    table = _from_csv(file) if file else _from_folders(data.absolute(), _pictures(data, test=False))
+    file, left_out = _table_file(data), left_out or LeftOut()
+    table = _listed(data.absolute(), file, left_out, test=False)
     commonest_last = table["label"].value_counts().index[::-1]
     spellings = {_key(label): whole_number(label) for label in commonest_last}
     labels = sorted(spellings.values(), key=lambda label: (int(label) if label.isdecimal() else -1, _key(label)))
@@ -38,15 +37,17 @@ def training_pictures(data: Path, only: Sequence[str]) -> tuple[pd.DataFrame, tu
     if len(names) < 2:
         raise FacetellError(f"{data}: found {len(names)} class(es). Expected a folder for each, or a CSV")
     targets = table["label"].map(_key).map({_key(label): target for target, label in enumerate(names.values())})
+    left_out.add(table.loc[targets.isna(), "id"], "not of the chosen classes")
     table = table.assign(target=targets, notice=notice_in(file.parent if file else data)).dropna(subset="target")
     return table.astype({"target": int}).sort_values("id", ignore_index=True), tuple(names), tuple(names.values())
 
 
-def other_pictures(data: Path, classes: Sequence[str], labels: Sequence[str]) -> pd.DataFrame:
+def other_pictures(
+    data: Path, classes: Sequence[str], labels: Sequence[str], left_out: LeftOut | None = None
+) -> pd.DataFrame:
     """Labelled pictures, whose classes must be among those of a run."""
     targets = {_key(name): target for names in (classes, labels) for target, name in enumerate(names)}
-    file = _table_file(data)
-    table = _from_csv(file) if file else _from_folders(data.absolute(), _pictures(data, test=True), targets)
+    table = _listed(data.absolute(), _table_file(data), left_out or LeftOut(), test=True, known=targets)
     if strangers := [label for label in table["label"].unique() if _key(label) not in targets]:
         raise FacetellError(f"{data}: the run does not know the class {strangers[0]!r}, only {', '.join(classes)}")
     return table.assign(target=table["label"].map(_key).map(targets))
@@ -65,39 +66,48 @@ def _table_file(data: Path) -> Path | None:
     return None
 
 
-def _pictures(folder: Path, *, test: bool) -> list[Path]:
-    if files := list_files(folder.absolute(), PICTURE_SUFFIXES):
-        return one_split(folder.absolute(), files, test=test)
-    raise FacetellError(f"{folder}: found no pictures")
+def _listed(
+    data: Path, file: Path | None, left_out: LeftOut, *, test: bool, known: Collection[str] = ()
+) -> pd.DataFrame:
+    pictures = list_media(data, is_picture_file, left_out) if data.is_dir() else []
+    if file:
+        table = _from_csv(file)
+        left_out.add(set(map(str, pictures)) - set(table["path"]), f"not in {file.name}")
+        return table
+    if not pictures:
+        raise FacetellError(f"{data}: found no pictures")
+    return _from_folders(data, one_split(data, pictures, left_out, test=test), left_out, known)
 
 
-def _from_folders(root: Path, files: list[Path], known: Collection[str] = ()) -> pd.DataFrame:
-    """Pictures of one name in several classes are often made from one prompt, so they share a group."""
+def _from_folders(root: Path, files: list[Path], left_out: LeftOut, known: Collection[str]) -> pd.DataFrame:
+    """Pictures of one name in several classes are often made from one prompt, so they are namesakes."""
     top = Path(os.path.commonpath([path.parent for path in files]))
     if _key(top.name) in known and all(path.parent == top for path in files):  # other data may hold one class alone
         top = top.parent
     names = [path.relative_to(top) for path in files]
     rows = [
-        (name.as_posix(), str(top / name), name.parts[0], Path(*name.parts[1:]).with_suffix("").as_posix())
+        (name.as_posix(), str(top / name), _class_of(name), "", Path(*name.parts[1:]).with_suffix("").as_posix())
         for name in names
         if len(name.parts) > 1
     ]
     if not rows:
         raise FacetellError(f"{root}: its pictures have no labels. Expected a folder for each class, or a CSV")
-    if len(rows) < len(files):
-        log.warning("%s: %d picture(s) lie outside the classes' folders and are left out", top, len(files) - len(rows))
-    return pd.DataFrame(rows, columns=["id", "path", "label", "group"])
+    left_out.add((top / name for name in names if len(name.parts) == 1), "outside the classes' folders")
+    return pd.DataFrame(rows, columns=["id", "path", "label", "group", "namesake"])
+
+
+def _class_of(name: Path) -> str:
+    """Its first folder. Public sets keep real photos beside each generator's pictures, and those are a class."""
+    return "real" if any(map(_REAL_FOLDER.fullmatch, name.parts[1:-1])) else name.parts[0]
 
 
 def _from_csv(file: Path) -> pd.DataFrame:
-    records, locator = read_records(file, [PATH, _LABEL], [(*GROUP, "prompt")]), Locator(file, PICTURE_SUFFIXES)
+    records = read_records(file, [PATH, _LABEL], [(*GROUP, "prompt")])
     ids = {line: portable(row["path"]) for line, row in records.items()}
     require_unique(file, ids)
     _refuse_non_labels(file, {line: row["label"] for line, row in records.items()})
-    rows = [
-        (ids[line], str(locator.find(row["path"], line)), row["label"], row.get("group", ids[line]))
-        for line, row in records.items()
-    ]
+    paths = locate(file, ids, is_picture_file)
+    rows = [(ids[line], str(paths[line]), row["label"], row.get("group", "")) for line, row in records.items()]
     return pd.DataFrame(rows, columns=["id", "path", "label", "group"])
 
 

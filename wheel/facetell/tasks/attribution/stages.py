@@ -6,17 +6,20 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 import pandas as pd
 
+from facetell.engine.data.groups import find_overlap
+from facetell.engine.data.inventory import LeftOut
 from facetell.engine.run import FOLDS_FILE, Run
 from facetell.engine.sheet import lay_out
 from facetell.engine.submit import submit
+from facetell.engine.survey import JOURNAL_FILE, look_at_thumbnails, survey
 from facetell.engine.task import Task
 from facetell.engine.train import Additions
-from facetell.errors import FacetellError
+from facetell.errors import FacetellError, named
 from facetell.files import as_text, fingerprint, stamp, write_csv
 from facetell.tasks.attribution.task import Attribution
 
@@ -26,18 +29,39 @@ THRESHOLDS = (0.9, 0.8)  # for stages 2 and 3
 _ALIGNING_ROUNDS = 100
 
 
+class Pool(NamedTuple):
+    """The pictures to pseudo-label."""
+
+    source: Path
+    leaks: frozenset[str] = frozenset()  # the paths of those that are among the labelled pictures
+
+
+def unseen_pictures(task: Task, source: Path, labelled: pd.DataFrame, cache: Path) -> Pool:
+    """A labelled picture may be held out, so neither it nor a copy of it may come back with a pseudo-label."""
+    rows = [(name, str(item.path)) for name, item in lay_out(task, [source], None).rows if item]
+    table = survey(pd.DataFrame(rows, columns=["id", "path"]), look_at_thumbnails, cache / JOURNAL_FILE, LeftOut())
+    if table.empty:
+        raise FacetellError(f"{source}: none of its pictures can be read")
+    leaks = table[find_overlap(table, labelled)["nearest"] != ""]
+    if len(leaks):
+        log.warning("Leaving out %d unlabelled picture(s) that match labelled ones: %s", len(leaks), named(leaks["id"]))
+    return Pool(source, frozenset(leaks["path"]))
+
+
 def train_in_stages(
     train: Callable[..., Run],
     stages: Sequence[tuple[str, Task]],
     thresholds: Sequence[float],
-    unlabelled: Path,
+    unlabelled: Pool,
     folder: Path,
     deadline: float,
 ) -> Run:
     """`stages` are recipes' names and settings. The last one's run is `folder`, which holds the earlier ones."""
     if not all(0 <= threshold < 1 for threshold in thresholds):
         raise FacetellError(f"thresholds are probabilities from 0 to under 1, not {list(thresholds)}")
-    pool = [(name, item, stamp(item.path)) for name, item in lay_out(stages[0][1], [unlabelled], None).rows if item]
+    pool = [
+        (name, item, stamp(item.path)) for name, item in lay_out(stages[0][1], [unlabelled.source], None).rows if item
+    ]
     teacher = None
     for number, (recipe, task) in enumerate(stages, 1):
         log.info("Stage %d of %d", number, len(stages))
@@ -54,11 +78,11 @@ def train_in_stages(
     return run
 
 
-def _pseudo_labelled(teacher: Run, unlabelled: Path, threshold: float, folder: Path, fold: int) -> pd.DataFrame:
+def _pseudo_labelled(teacher: Run, unlabelled: Pool, threshold: float, folder: Path, fold: int) -> pd.DataFrame:
     # Any other fold's teacher has learned this fold's held-out labels, and would pass them on.
     members = tuple(member for member in teacher.members if member.fold == fold)
     alone = replace(teacher, members=members)
-    ledger = submit([alone], [unlabelled], out=teacher.folder / "unlabelled" / f"fold{fold}.csv").ledger
+    ledger = submit([alone], [unlabelled.source], out=teacher.folder / "unlabelled" / f"fold{fold}.csv").ledger
     answered = [
         (name, str(item.path), list(answer.probabilities.values()))
         for (name, item), (_, answer, result) in zip(ledger.sheet.rows, ledger.rows(), strict=True)
@@ -71,7 +95,7 @@ def _pseudo_labelled(teacher: Run, unlabelled: Path, threshold: float, folder: P
         labelled = pd.read_csv(teacher.folder / FOLDS_FILE, usecols=["target"], encoding_errors="replace")["target"]
         sure &= aligned(chances, np.bincount(labelled) / len(labelled)) >= threshold
     rows = rows.assign(target=chances.argmax(axis=1), probability=chances.max(axis=1).round(6), pseudo=True)
-    rows = rows[sure[rows.index, rows["target"]]]
+    rows = rows[sure[rows.index, rows["target"]] & ~rows["path"].isin(unlabelled.leaks)]
 
     listed = zip(map(as_text, rows["id"]), map(as_text, classes[rows["target"]]), rows["probability"], strict=True)
     write_csv(folder / f"pseudo-labels-fold{fold}.csv", ["id", "class", "probability"], listed)

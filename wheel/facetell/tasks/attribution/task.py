@@ -12,11 +12,12 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 from pydantic.dataclasses import dataclass
 
+from facetell.engine.data.inventory import LeftOut, is_picture_file
 from facetell.engine.fields import Colour, Names, OpNames, Share, Side
 from facetell.engine.listing import read_listing
 from facetell.engine.task import Effort, Item, Network, Samples
 from facetell.engine.training import STRICT, Training
-from facetell.media.images import PICTURE_SUFFIXES, read_image
+from facetell.media.images import read_image
 from facetell.media.ops import Damage, Op
 from facetell.tasks.attribution.answer import Source
 from facetell.tasks.attribution.views import PictureViews, view_picture
@@ -35,7 +36,7 @@ class Attribution:
     """docs/settings.md describes each setting. Those left empty are settled by the data or the encoder."""
 
     name: ClassVar[str] = "attribution"
-    suffixes: ClassVar[frozenset[str]] = PICTURE_SUFFIXES
+    inferred: ClassVar[frozenset[str]] = frozenset({"mean", "std", "classes", "labels"})
     columns: ClassVar[tuple[str, ...]] = ("ID", "TARGET")
     answers_faces: ClassVar[bool] = False
     details: ClassVar[str] = "probabilities"
@@ -79,20 +80,23 @@ class Attribution:
     def meaning(self) -> tuple[Names, Names]:
         return self.classes, self.labels
 
+    def accepts(self, path: Path) -> bool:
+        return is_picture_file(path)
+
     def gather(self, data: Path, cache: Path) -> tuple[Self, DataFrame]:
         from facetell.models.encoder import published_config
         from facetell.tasks.attribution.audit import audit
         from facetell.tasks.attribution.sources import training_pictures
 
-        published = published_config(self.encoder)
-        table, classes, labels = training_pictures(data, self.classes)
+        published, left_out = published_config(self.encoder), LeftOut()
+        table, classes, labels = training_pictures(data, self.classes, left_out)
         mean, std = self.mean or published.mean, self.std or published.std
-        return replace(self, mean=mean, std=std, classes=classes, labels=labels), audit(table, classes, cache)
+        return replace(self, mean=mean, std=std, classes=classes, labels=labels), audit(table, classes, cache, left_out)
 
-    def labelled(self, data: Path) -> DataFrame:
+    def labelled(self, data: Path, left_out: LeftOut) -> DataFrame:
         from facetell.tasks.attribution.sources import other_pictures
 
-        return other_pictures(data, self.classes, self.labels)
+        return other_pictures(data, self.classes, self.labels, left_out)
 
     def samples(self, table: DataFrame, *, augment: bool, own_ops: Sequence[Op] = ()) -> Samples:
         from facetell.tasks.attribution.samples import PictureSamples
@@ -120,7 +124,7 @@ class Attribution:
         return []
 
     def listed(self, listing: Path) -> list[tuple[str, Item]]:
-        return read_listing(listing, self.suffixes)
+        return read_listing(listing, self.accepts)
 
     def read(self, item: Item, effort: Effort, threads: int, damage: Damage | None = None) -> np.ndarray:
         pixels = read_image(item.path)

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from facetell.errors import FacetellError, ItemError
+from facetell.errors import FacetellError, ItemError, UnreadableError
 from facetell.media.faces import FaceDetector
-from facetell.media.images import is_picture, square_around
+from facetell.media.formats import is_picture
+from facetell.media.images import square_around
 from facetell.media.video import chosen_frames, evenly
 from facetell.tasks.deepfake.entry import Entry, Face, capped, write_entry
 from facetell.tasks.deepfake.footage import Footage
@@ -31,7 +32,9 @@ class Extractor:
     def __call__(self, job: Job) -> None:
         try:
             people, facts = self._paired(job) or self._detected(job.path)
-        except ItemError as error:  # stored too, so that a resume does not try again
+        except UnreadableError:  # not stored, since it may be mended with no change to the file
+            raise
+        except ItemError as error:  # stored too, so that a resume does not search again
             people, facts = [], {"status": error.status, "reason": error.reason}
         try:
             write_entry(job.entry, people, **facts)

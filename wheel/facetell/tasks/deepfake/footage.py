@@ -11,7 +11,8 @@ import numpy as np
 from facetell.errors import NoFaceError
 from facetell.files import stamp
 from facetell.media.faces import FaceDetector
-from facetell.media.images import Picture, Still, centre_square, is_picture, read_image, resize, square_around
+from facetell.media.formats import is_picture
+from facetell.media.images import Picture, Still, centre_square, read_image, resize, square_around
 from facetell.media.ops import Damage
 from facetell.media.people import find_people, refuse_crowd
 from facetell.media.tracks import Track
@@ -57,7 +58,7 @@ class Footage:
             self._tracks[detector.name] = find_people(self.frames, detector)
         if not self._tracks[detector.name]:
             raise NoFaceError(self.path, f"{detector.name} found no face in {len(self.frames)} frame(s)")
-        refuse_crowd(self.path, len(self._tracks[detector.name]))
+        refuse_crowd(self.path, len(self._tracks[detector.name]), len(self.frames))
         return self._tracks[detector.name]
 
 

@@ -12,7 +12,7 @@ from facetell.errors import FacetellError
 from facetell.tasks.deepfake.cache import Cache
 from facetell.tasks.deepfake.groups import fold_groups
 from facetell.tasks.deepfake.prepare import prepare
-from facetell.tasks.deepfake.staleness import require_same_source
+from facetell.tasks.deepfake.staleness import current_index
 
 if TYPE_CHECKING:
     from facetell.tasks.deepfake.task import Deepfake
@@ -29,9 +29,13 @@ def gather(task: Deepfake, data: Path, cache_folder: Path) -> tuple[dict[str, An
             f"{data} was prepared with {cache.detector}, and this recipe asks for {task.detector}. "
             f"Prepare it again with that, or train with --set detector={cache.detector}"
         )
-    table = cache.index()
-    if given:
-        require_same_source(cache, table)
+    table = current_index(cache) if given else cache.index()
+    if cache.grouping == "names" and (table["part"] == "").all():
+        log.warning(
+            "%s keeps the groups that an older release gave it. A new cache would also compare pixels", cache.folder
+        )
+    fakes = table.loc[table["target"] == 1, "original"]
+    log.info("%d of %d fake(s) have their original in the data", fakes.isin(table["id"]).sum(), len(fakes))
     for target, name in enumerate(task.classes):
         if target not in table["target"].to_numpy() and not (name == "fake" and task.self_blend):
             raise FacetellError(f"{data}: no usable {name} item, and training needs both classes")
@@ -50,4 +54,4 @@ def gather(task: Deepfake, data: Path, cache_folder: Path) -> tuple[dict[str, An
         # With no fake to outline, a decoder would only learn to draw nothing.
         "mask_weight": task.mask_weight if task.self_blend or table["masked"].any() else 0.0,
     }
-    return settled, table.assign(group=fold_groups(table, task.training.folds))
+    return settled, fold_groups(table, task.training.folds)

@@ -1,59 +1,42 @@
-"""Which items must stay in one fold, as far as their names tell."""
-
-from pathlib import PurePosixPath
+"""The groups and originals of deepfake data, for a new cache and for a stored one."""
 
 import numpy as np
 import pandas as pd
 
+from facetell.engine.data.groups import assign_groups, find_originals
 from facetell.engine.folds import join_groups
-from facetell.media.images import PICTURE_SUFFIXES
-
-_BLOCKS = 20
-_MANY_FOLDERS = 5  # fewer are likely to be methods or sources, not people or videos
+from facetell.media.thumbnails import SIDE
 
 
-def originals_from_names(table: pd.DataFrame) -> list[str]:
-    """For a fake named `a` or `a_b`, the one real item named `a`. Preparing checks that the pixels agree."""
-    stems = _stems(table)
-    real = stems[table["target"] == 0].drop_duplicates(keep=False)
-    ids: dict[str, str] = dict(zip(real, table.loc[real.index, "id"], strict=True))
-    return [
-        (ids.get(stem) or ids.get(stem.split("_")[0], "")) if fake else ""
-        for stem, fake in zip(stems, table["target"], strict=True)
-    ]
+def with_groups(table: pd.DataFrame) -> pd.DataFrame:
+    """With `group` filled in, and `original` too if the data states none."""
+    table = assign_groups(table)
+    if (table["original"] == "").all():
+        table = table.assign(original=find_originals(table, (table["target"] == 1).to_numpy()))
+    return table
 
 
-def groups_from_names(table: pd.DataFrame) -> pd.Series:
-    """A group per subfolder, else per video, else per series of numbered pictures such as `clip7_0012`."""
-    paths = table["id"].map(PurePosixPath)
-    stems = _stems(table)
-    numbered = stems.str.extract(r"^(?P<series>.*?)[\W_]*(?P<number>\d+)\W*$")
-    is_frame = paths.map(lambda path: path.suffix.lower() in PICTURE_SUFFIXES) & numbered["number"].notna()
-    groups = numbered["series"].where(is_frame, stems)
-
-    folders = paths.map(lambda path: path.parent.name)
-    by_folder = folders.groupby(table["target"]).transform("nunique") >= _MANY_FOLDERS
-    groups = folders.where(by_folder, groups)
-
-    # A series that makes up most of its class (img0001, img0002, ...) names no video. Neighbours in it are
-    # likely to be frames of one, so it is cut into blocks rather than scattered.
-    series = groups.groupby([table["target"], groups])
-    share = series.transform("size") / table.groupby("target")["id"].transform("size")
-    to_cut = is_frame & ~by_folder & (share > 0.5)
-    rank = numbered["number"].astype(float).groupby([table["target"], groups]).rank(pct=True, method="min")
-    blocks = groups + "#" + np.ceil(rank.fillna(0) * _BLOCKS).astype(int).astype(str)
-    groups = blocks.where(to_cut, groups)
-
-    # The fake `000_003` belongs with the real `000`.
-    source = groups.str.split("_").str[0]
-    return source.where(source.isin(set(groups[table["target"] == 0])), groups)
+def states_other_groups(source: pd.DataFrame, index: pd.DataFrame) -> bool:
+    """Whether the data now states groups, and others than those that a cache was made with."""
+    both = index.merge(source[["id", "group"]], on="id", suffixes=("", "_now"))
+    if len(both) < len(index) or (both["group_now"] == "").any():
+        return False
+    if "stated_group" in both:
+        return bool((both["stated_group"] != both["group_now"]).any())
+    families = both["original"].where(both["original"] != "", both["id"])
+    pairs = both.assign(group_now=join_groups(both["group_now"], families))[["group", "group_now"]].drop_duplicates()
+    return bool(len(pairs) > pairs.nunique().min())
 
 
-def fold_groups(table: pd.DataFrame, folds: int) -> np.ndarray:
-    """DFDC's parts where there are enough of them, since actors recur within a part. Else the table's groups."""
+def with_stated_groups(index: pd.DataFrame, source: pd.DataFrame) -> pd.DataFrame:
+    blank = [np.zeros((2, SIDE, SIDE, 3), np.uint8)] * len(index)
+    stated = index.assign(
+        group=index["id"].map(source.set_index("id")["group"]), thumbnails=index.get("thumbnails", blank)
+    )
+    return index.assign(**assign_groups(stated)[["group", "stated_group", "grouped_by"]])
+
+
+def fold_groups(table: pd.DataFrame, folds: int) -> pd.DataFrame:
+    """Grouped by DFDC's parts where there are enough of them, since actors recur within a part."""
     parts = join_groups(table["part"], table["group"])
-    return parts if len(set(parts)) >= max(folds, 2) else table["group"].to_numpy()
-
-
-def _stems(table: pd.DataFrame) -> pd.Series:
-    return table["id"].map(lambda name: PurePosixPath(name).stem)
+    return table.assign(group=parts, grouped_by="DFDC's parts") if len(set(parts)) >= max(folds, 2) else table

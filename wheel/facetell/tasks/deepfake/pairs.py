@@ -8,7 +8,8 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from facetell.media.images import Picture, Rect, Still, is_picture, read_image, resize, square_around
+from facetell.media.formats import is_picture
+from facetell.media.images import Picture, Rect, Still, read_image, resize, square_around
 from facetell.media.video import chosen_frames
 from facetell.tasks.deepfake.entry import Entry, Face, capped
 from facetell.tasks.deepfake.masks import difference_mask

@@ -12,18 +12,22 @@ import numpy as np
 import pandas as pd
 
 from facetell import ranks
-from facetell.engine.survey import Failures, look_at, report
-from facetell.engine.workers import DEFAULT_TIMEOUT, Workers
-from facetell.errors import FacetellError, ItemError
+from facetell.engine.data.inventory import LeftOut
+from facetell.engine.survey import JOURNAL_FILE, look_at_thumbnails, report, survey
+from facetell.engine.workers import DEFAULT_TIMEOUT, Workers, check_worker_count
+from facetell.errors import FacetellError, ItemError, NoFaceError
 from facetell.files import fingerprint, stamp
 from facetell.media.faces import FaceDetector, default_detector
-from facetell.media.images import is_picture, read_image
+from facetell.media.formats import is_picture
+from facetell.outputs import check_folder, claim_folder
 from facetell.progress import progress
 from facetell.tasks.deepfake.cache import Cache
 from facetell.tasks.deepfake.entry import Entry
 from facetell.tasks.deepfake.extract import Extractor, Job
 from facetell.tasks.deepfake.footage import Footage, crop_margin
+from facetell.tasks.deepfake.groups import states_other_groups, with_groups
 from facetell.tasks.deepfake.sources import list_items
+from facetell.tasks.deepfake.staleness import new_items
 
 if TYPE_CHECKING:
     from facetell.tasks.deepfake.task import Deepfake
@@ -35,40 +39,77 @@ _MARGIN_SAMPLE = 100  # pictures
 
 def prepare(task: Deepfake, data: Path, folder: Path, workers: int | None = None) -> Cache:
     """Make or bring up to date the cache in `folder`. Items that it already holds are not read again."""
-    table = list_items(data)
+    check_folder(folder, "cache")
+    if folder.resolve() == data.resolve():
+        raise FacetellError(f"{folder}: the cache needs a folder of its own, not the data's")
+    check_worker_count(workers)
+    left_out = LeftOut()
+    source = list_items(data, left_out)
+    claim_folder(folder, "cache")
     earlier = Cache.open(folder)
     detector = task.detector or (earlier.detector if earlier else default_detector())
+    # Where groups are stated only copies are looked for, and a video's first frame shows those.
+    look = partial(look_at_thumbnails, middle=bool((source["group"] == "").any()))
+    table = survey(source, look, folder / JOURNAL_FILE, left_out, workers=workers)
+    if table.empty:
+        report(left_out, 0, folder)
     pictures = table["path"].map(lambda path: is_picture(Path(path)))
     margin = _margin_of_crops(table.loc[pictures, "path"], detector, task.pictures)
-    cache = Cache(folder.absolute(), detector, task.cache_frames, task.cache_margin, margin, str(data.absolute()))
+    stored = _stored_groups(earlier, table)
+    table = with_groups(table) if stored is None else stored
+    grouping = "pixels" if stored is None else "names"
+    cache = Cache(
+        folder.absolute(), detector, task.cache_frames, task.cache_margin, margin, str(data.absolute()), grouping
+    )
     ranks.gathered()  # no rank takes a cache that another has just begun for an interrupted one
     cache.begin()
 
     in_place = pictures & (margin is not None)
-    table = _with_entries(table, in_place, cache)
-    failures: Failures = dict.fromkeys(table.loc[table["stamp"].isna(), "id"], ("missing", "no such file"))
-    present = table["stamp"].notna()
-    failures |= _check_crops(table[in_place & present], cache)
-    table.loc[table["original"].isin(failures), "original_path"] = ""
-    lost = _extract(table[~in_place & present], cache, workers)
+    table = _with_entries(table, source, in_place, cache)
+    lost = _extract(table[~in_place], cache, workers)
     masked = set(table.loc[in_place & (table["original_path"] != ""), "id"])
-    for row in table[~in_place & present].itertuples():
+    for row in table[~in_place].itertuples():
         if cache.folder / row.entry in lost:
-            failures[row.id] = lost[cache.folder / row.entry]
+            left_out.reasons[row.id] = lost[cache.folder / row.entry]
             continue
         with Entry(cache.folder / row.entry) as entry:
             if not entry.people:
-                failures[row.id] = entry.facts["status"], entry.facts["reason"]
+                left_out.reasons[row.id] = entry.facts["status"], entry.facts["reason"]
             elif any(face["masked"] for faces in entry.people for face in faces):
                 masked.add(row.id)
 
-    report(failures, len(table), cache.folder)
-    usable = table[~table["id"].isin(failures)]
+    usable = table[~table["id"].isin(left_out.reasons)]
+    faceless = table["id"].isin(
+        [name for name, (status, _) in left_out.reasons.items() if status == NoFaceError.status]
+    )
+    report(left_out, len(usable) + faceless.sum(), cache.folder)
+    for target, share in faceless.groupby(table["target"]).mean().items():
+        _require_faces(share, f"{task.classes[target]} items")
     if ranks.is_leader():
-        cache.finish(usable.drop(columns="original_entry").assign(masked=usable["id"].isin(masked)))
+        cache.finish(usable.drop(columns=["original_entry", "namesake"]).assign(masked=usable["id"].isin(masked)))
     ranks.gathered()
     log.info("%s: %d item(s) ready, %d of them with masks", folder, len(usable), len(masked))
     return cache
+
+
+def _stored_groups(earlier: Cache | None, table: pd.DataFrame) -> pd.DataFrame | None:
+    """The table with the groups and originals of a cache from before 0.4, while its data is the same."""
+    if not (earlier and earlier.grouping == "names" and earlier.is_finished):
+        return None
+    index = earlier.index()
+    if new_items(earlier, index, table) or states_other_groups(table, index):
+        return None
+    stored = table[["id"]].merge(index[["id", "group", "original"]], how="left")
+    original = table["original"] if (table["original"] != "").any() else stored["original"].fillna("")
+    return table.assign(stated_group=table["group"], group=stored["group"].fillna(table["id"]), original=original)
+
+
+def _require_faces(faceless: float, of_what: str) -> None:
+    if faceless > 0.5:
+        raise FacetellError(
+            f"{faceless:.0%} of the {of_what} show no face, and the deepfake task learns from faces alone. "
+            "For whole pictures, real against generated, use `facetell train attribution`"
+        )
 
 
 def _margin_of_crops(paths: pd.Series, detector: str, pictures: str | None) -> float | None:
@@ -76,13 +117,16 @@ def _margin_of_crops(paths: pd.Series, detector: str, pictures: str | None) -> f
     if paths.empty or pictures == "photos":
         return None
     finder, margins = FaceDetector(detector), []
-    for path in paths.sample(min(len(paths), _MARGIN_SAMPLE), random_state=0):
+    sample = paths.sample(min(len(paths), _MARGIN_SAMPLE), random_state=0)
+    for path in sample:
         with suppress(ItemError):
             footage = Footage.read(Path(path), 1)
             margins.append(crop_margin(footage.frames[0], footage.tracks(finder)[0].boxes[0]))
     of_crops = [margin for margin in margins if margin is not None]
     if pictures is None and len(of_crops) <= len(margins) / 2:
         return None
+    if pictures is None:
+        _require_faces(1 - len(margins) / len(sample), "pictures")
     if not of_crops:
         raise FacetellError(f"{detector} finds no face that fills its picture, so these cannot be taken as crops")
     margin = round(max(0.0, float(np.median(of_crops))), 2)
@@ -90,11 +134,11 @@ def _margin_of_crops(paths: pd.Series, detector: str, pictures: str | None) -> f
     return margin
 
 
-def _with_entries(table: pd.DataFrame, in_place: pd.Series, cache: Cache) -> pd.DataFrame:
+def _with_entries(table: pd.DataFrame, source: pd.DataFrame, in_place: pd.Series, cache: Cache) -> pd.DataFrame:
     """Name each item's entry after all that it depends on, so that a stale one is never found."""
-    stamps = {name: stamp(Path(path)) for name, path in zip(table["id"], table["path"], strict=True)}
+    stamps = {name: stamp(Path(path)) for name, path in zip(source["id"], source["path"], strict=True)}
     paths = dict(zip(table["id"], table["path"], strict=True))
-    real = set(table.loc[table["target"] == 0, "id"])
+    real = set(source.loc[source["target"] == 0, "id"])
     originals = [name if name in real and stamps[name] else "" for name in table["original"]]
     settings = cache.detector, cache.frames, cache.margin
     versions = [
@@ -108,24 +152,18 @@ def _with_entries(table: pd.DataFrame, in_place: pd.Series, cache: Cache) -> pd.
         version=versions,
         entry=entries,
         original_entry=[entry_of.get(name, "") for name in originals],
-        original_path=[paths[name] if name and not entry_of[name] else "" for name in originals],
+        original_path=[paths[name] if entry_of.get(name) == "" else "" for name in originals],
     )
 
 
-def _check_crops(table: pd.DataFrame, cache: Cache) -> Failures:
-    if table.empty:
-        return {}
-    return look_at(table[["id", "path"]], lambda row: {"shape": read_image(Path(row.path)).shape}, cache.folder)[1]
-
-
 def _extract(table: pd.DataFrame, cache: Cache, count: int | None) -> dict[Path, tuple[str, str]]:
-    """Write the entries that are not there yet. Returns those whose worker hung or died."""
+    """Write the entries that are not there yet. Returns those that could not be made, with the cause."""
     jobs = [
         Job(Path(row.path), cache.folder / row.entry, cache.folder / row.original_entry if row.original_entry else None)
         for row in table.itertuples()
     ]
     # A fake whose original was lost to a hang or a crash has no mask yet, so it is done again along with it.
-    jobs = [job for job in jobs if not job.entry.exists() or (job.original and not job.original.exists())]
+    jobs = [job for job in jobs if not _is_done(job.entry) or (job.original and not _is_done(job.original))]
     lost: dict[Path, tuple[str, str]] = {}
     ranks.gathered()  # every rank has listed the same jobs before any entry appears
     # Originals first: their fakes reuse their boxes.
@@ -141,3 +179,11 @@ def _extract(table: pd.DataFrame, cache: Cache, count: int | None) -> dict[Path,
                 bar.update()
             lost = ranks.merged(lost)
     return lost
+
+
+def _is_done(path: Path) -> bool:
+    """Caches from before 0.4 have entries for unreadable files too."""
+    if not path.exists():
+        return False
+    with Entry(path) as entry:
+        return bool(entry.facts.get("status") != "unreadable")

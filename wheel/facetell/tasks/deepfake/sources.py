@@ -10,19 +10,15 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from facetell.engine.folds import join_groups
+from facetell.engine.data.inventory import LeftOut, is_media, list_files, select
 from facetell.engine.layout import notice_in, one_split
-from facetell.engine.locate import FileIndex, Locator, folded, portable
+from facetell.engine.locate import FileIndex, folded, locate, portable
 from facetell.engine.tables import GROUP, LABEL, PATH, read_records, require_unique, whole_number, within_limit
 from facetell.errors import FacetellError
-from facetell.files import list_files
-from facetell.media.images import PICTURE_SUFFIXES
-from facetell.media.video import VIDEO_SUFFIXES
-from facetell.tasks.deepfake.groups import groups_from_names, originals_from_names
 
 log = logging.getLogger(__name__)
 
-_SUFFIXES = VIDEO_SUFFIXES | PICTURE_SUFFIXES
+_MANY_FOLDERS = 5  # fewer are likely to be methods or sources, not people or videos
 _CLASSES = {"real": 0, "fake": 1}
 _LABELS = _CLASSES | {"0": 0, "1": 1}
 
@@ -37,31 +33,32 @@ class _Item(NamedTuple):
     notice: str = ""  # what a model that learns from it must say
 
 
-def list_items(data: Path, *, test: bool = False) -> pd.DataFrame:
-    """A table of id, path, target, original, group and part. A fake shares a group with its original.
+def list_items(data: Path, left_out: LeftOut | None = None, *, test: bool = False) -> pd.DataFrame:
+    """A table of id, path and target, with each item's original, group and part as far as the data states them.
 
     Of a folder with both training and test folders, `test` tells which to take.
     """
-    data = data.absolute()
+    data, left_out = data.absolute(), left_out or LeftOut()
     if not data.exists():
         raise FacetellError(f"{data}: no such file or folder")
     if not data.is_dir():
         table = pd.DataFrame(_from_csv(data))
     else:
-        files = list_files(data, _SUFFIXES | {".json"})
+        files = list_files(data, left_out)
+        media = select(files, is_media, left_out)
         if metadata := [path for path in files if path.name.lower() == "metadata.json"]:
-            table = pd.DataFrame(_from_dfdc(data, metadata, files))
+            table = pd.DataFrame(_from_dfdc(data, one_split(data, metadata, left_out, test=test), media))
+            left_out.add(set(map(str, media)) - set(table.get("path", ())), "not in a metadata.json that is used")
         else:
-            table = pd.DataFrame(_from_folders(data, [path for path in files if path.suffix.lower() != ".json"], test))
-            if not table.empty:
-                table["original"] = originals_from_names(table)
+            table = pd.DataFrame(_from_folders(data, media, left_out, test))
     if table.empty:
         raise FacetellError(
             f"{data}: found no labelled media. Expected DFDC's metadata.json, real/ and fake/ folders, or a CSV"
         )
-    groups = table["group"] if (table["group"] != "").all() else groups_from_names(table)
-    families = table["original"].where(table["original"] != "", table["id"])
-    return table.assign(group=join_groups(groups, families)).sort_values("id", ignore_index=True)
+    # Where a class has many folders, each is likely to hold one person or one video.
+    folders = table["id"].str.rpartition("/")[0]
+    many = folders.groupby(table["target"]).transform("nunique") >= _MANY_FOLDERS
+    return table.assign(namesake=folders.where(many, "")).sort_values("id", ignore_index=True)
 
 
 def _from_dfdc(root: Path, metadata: list[Path], files: list[Path]) -> Iterator[_Item]:
@@ -99,23 +96,30 @@ def _once_each(file: Path, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return entries
 
 
-def _from_folders(root: Path, files: list[Path], test: bool) -> Iterator[_Item]:
+def _from_folders(root: Path, files: list[Path], left_out: LeftOut, test: bool) -> Iterator[_Item]:
     targets = {}
     for path in files:
-        if labels := [name for name in path.parent.relative_to(root).as_posix().lower().split("/") if name in _CLASSES]:
-            targets[path] = _CLASSES[labels[-1]]
-    if 0 < len(targets) < len(files):
-        log.warning("%s: %d file(s) lie outside real/ and fake/ and are left out", root, len(files) - len(targets))
-    for path in one_split(root, list(targets), test=test):
+        if (target := _class_of_folder(path.relative_to(root))) is not None:
+            targets[path] = target
+    left_out.add(set(files) - set(targets), "outside real/ and fake/")
+    for path in one_split(root, list(targets), left_out, test=test):
         yield _Item(path.relative_to(root).as_posix(), str(path), targets[path])
 
 
 def _from_csv(file: Path) -> Iterator[_Item]:
-    records, locator = read_records(file, [PATH, LABEL], [GROUP]), Locator(file, _SUFFIXES)
+    records = read_records(file, [PATH, LABEL], [GROUP])
     names = {line: portable(row["path"]) for line, row in records.items()}
     require_unique(file, names)
     ids = {Path("/", name): name for name in names.values()}
-    index = FileIndex(ids)
+    index, paths = FileIndex(ids), locate(file, names, is_media)
+    targets = {line: _target(row["label"], file, f"line {line}") for line, row in records.items()}
+    by_folder = {line: target for line, name in names.items() if (target := _class_of_folder(Path(name))) is not None}
+    if 2 * len(contrary := [line for line in by_folder if by_folder[line] != targets[line]]) > len(by_folder):
+        label = records[contrary[0]]["label"]
+        message = f"{file}, line {contrary[0]}: {names[contrary[0]]} is labelled {label}, against its folder's name"
+        if label.lower() not in _CLASSES:
+            raise FacetellError(f"{message}. Here 0 is real and 1 is fake: write the labels as real and fake")
+        log.warning("%s, as are %d others", message, len(contrary) - 1)
 
     def id_of(original: str, line: int) -> str:
         """However it is spelt, or a fake could be trained on while its original is held out."""
@@ -127,9 +131,13 @@ def _from_csv(file: Path) -> Iterator[_Item]:
         return found[0] if found else original
 
     for line, row in records.items():
-        target = _target(row["label"], file, f"line {line}")
+        target = targets[line]
         original = id_of(portable(row["original"]), line) if target and row.get("original") else ""
-        yield _Item(names[line], str(locator.find(row["path"], line)), target, original, row.get("group", ""))
+        yield _Item(names[line], str(paths[line]), target, original, row.get("group", ""))
+
+
+def _class_of_folder(path: Path) -> int | None:
+    return next((_CLASSES[name.lower()] for name in reversed(path.parent.parts) if name.lower() in _CLASSES), None)
 
 
 def _target(label: str, file: Path, where: str) -> int:

@@ -12,14 +12,13 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from pydantic.dataclasses import dataclass
 
+from facetell.engine.data.inventory import LeftOut, is_media
 from facetell.engine.fields import Colour, Detector, OpNames, Share, Side
 from facetell.engine.listing import read_listing
 from facetell.engine.task import Effort, Item, Network, Samples
 from facetell.engine.training import STRICT, Training
 from facetell.media.faces import FaceDetector
-from facetell.media.images import PICTURE_SUFFIXES
 from facetell.media.ops import Damage, Op
-from facetell.media.video import VIDEO_SUFFIXES
 from facetell.media.weights import detector_files, detector_packages
 from facetell.tasks.deepfake.footage import FaceViews, Footage, view_faces
 
@@ -51,7 +50,9 @@ class Deepfake:
 
     name: ClassVar[str] = "deepfake"
     classes: ClassVar[tuple[str, ...]] = ("real", "fake")
-    suffixes: ClassVar[frozenset[str]] = VIDEO_SUFFIXES | PICTURE_SUFFIXES
+    inferred: ClassVar[frozenset[str]] = frozenset(
+        {"mean", "std", "detector", "pictures", "cache_frames", "cache_margin", "margin", "mask_weight"}
+    )
     columns: ClassVar[tuple[str, ...]] = ("filename", "label")
     answers_faces: ClassVar[bool] = False
     details: ClassVar[str] = ""
@@ -87,6 +88,9 @@ class Deepfake:
     def shape(self) -> tuple[int, int]:
         return self.size, self.size
 
+    def accepts(self, path: Path) -> bool:
+        return is_media(path)
+
     def gather(self, data: Path, cache: Path) -> tuple[Self, DataFrame]:
         from facetell.models.encoder import published_config
         from facetell.tasks.deepfake.gather import gather
@@ -95,10 +99,10 @@ class Deepfake:
         settled, table = gather(self, data, cache)
         return replace(self, mean=self.mean or published.mean, std=self.std or published.std, **settled), table
 
-    def labelled(self, data: Path) -> DataFrame:
+    def labelled(self, data: Path, left_out: LeftOut) -> DataFrame:
         from facetell.tasks.deepfake.sources import list_items
 
-        return list_items(data, test=True)
+        return list_items(data, left_out, test=True)
 
     def samples(self, table: DataFrame, *, augment: bool, own_ops: Sequence[Op] = ()) -> Samples:
         from facetell.tasks.deepfake.samples import FaceSamples
@@ -130,7 +134,7 @@ class Deepfake:
         return detector_packages(self.detector)
 
     def listed(self, listing: Path) -> list[tuple[str, Item]]:
-        return read_listing(listing, self.suffixes)
+        return read_listing(listing, self.accepts)
 
     def read(self, item: Item, effort: Effort, threads: int, damage: Damage | None = None) -> Footage:
         return Footage.read(item.path, effort.frames, effort.span, threads, damage)

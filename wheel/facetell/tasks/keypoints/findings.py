@@ -42,15 +42,20 @@ class PointFindings(Findings):
     @cached_property
     def units(self) -> np.ndarray:
         """What NME is a percentage of. Where the eyes are not known, the mean side of the face's box."""
-        if self.task.eyes:
-            return np.linalg.norm(np.diff(points_of(self.trial.table)[:, self.task.eyes], axis=1), axis=(1, 2))
         boxes = np.array([item.box or item.near for item in map(Item.of, self.trial.table.itertuples())])
-        return (boxes[:, 2:] - boxes[:, :2]).mean(axis=1)
+        sides = (boxes[:, 2:] - boxes[:, :2]).mean(axis=1)
+        if not self.task.eyes:
+            return sides
+        units = np.linalg.norm(np.diff(points_of(self.trial.table)[:, self.task.eyes], axis=1), axis=(1, 2))
+        known = np.isfinite(units)  # a face that lacks an eye takes the usual share of its box
+        return np.where(known, units, sides * (np.median((units / sides)[known]) if known.any() else 1))
 
     def errors(self, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each item's MAE and NME, or NaN."""
+        """Each item's MAE and NME over its labelled points, or NaN."""
         misses = outputs.reshape(self.truth.shape) - self.truth
-        return np.abs(misses).mean(axis=(1, 2)), 100 * np.linalg.norm(misses, axis=2).mean(axis=1) / self.units
+        errors = np.ma.masked_invalid([np.abs(misses).mean(axis=2), np.linalg.norm(misses, axis=2)])
+        mae, distance = errors.mean(axis=2).filled(np.nan)
+        return mae, 100 * distance / self.units
 
     def described(self, outputs: np.ndarray) -> dict[str, Any]:
         names = [f"{axis}{point}" for point in self.task.chosen for axis in "xy"]

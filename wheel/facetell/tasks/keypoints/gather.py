@@ -12,8 +12,10 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
+from facetell.engine.data.groups import assign_groups
+from facetell.engine.data.inventory import LeftOut
 from facetell.engine.fields import Detector
-from facetell.engine.survey import survey
+from facetell.engine.survey import JOURNAL_FILE, report, survey
 from facetell.engine.task import Item
 from facetell.engine.training import Training
 from facetell.errors import FacetellError, ItemError
@@ -21,7 +23,9 @@ from facetell.files import atomic, fingerprint, stamp
 from facetell.media import windows
 from facetell.media.faces import FaceDetector, default_detector
 from facetell.media.photo import Photo
+from facetell.media.thumbnails import picture_thumbnails
 from facetell.models.encoder import published_config
+from facetell.outputs import claim_folder
 from facetell.tasks.keypoints.layouts import LAYOUTS, OUTLINING, Layout
 from facetell.tasks.keypoints.scene import Scene
 from facetell.tasks.keypoints.sources import IMM_NAME, extent, list_faces, points_of
@@ -34,32 +38,42 @@ _DETAIL = 1.2  # times the network's resolution
 
 
 def gather(task: Keypoints, data: Path, cache: Path) -> tuple[Keypoints, pd.DataFrame]:
-    table = list_faces(data, test=False)
+    left_out = LeftOut()
+    table = list_faces(data, left_out, test=False)
+    task = replace(task, point_names=table.pop("point_names")[0])
     task = _with_layout(task, points_of(table.head(1)).shape[1])
     if task.frame == "face":
         task = replace(task, detector=task.detector or cast(Detector, default_detector()))
-    if task.model == "heatmap":
+    if task.model != "plain":
         published = published_config(task.encoder)
         task = replace(task, mean=task.mean or published.mean, std=task.std or published.std)
 
     settings = task.frame, task.shape, task.margin, task.detector
     versions = [
-        fingerprint(row, stamp(Path(row.path)), settings) for row in table.drop(columns="group").itertuples(False)
+        fingerprint(row, stamp(Path(row.path)), settings)
+        for row in table.drop(columns=["group", "namesake"]).itertuples(False)
     ]
     table = table.assign(
         version=versions, cutout=[str(cache.absolute() / "faces" / f"{name}.jpg") for name in versions]
     )
-    table, seen = survey(
-        table, partial(_cut_out, task, threading.local()), cache, lambda row: Path(row.cutout).exists()
-    )
-    table = table.assign(**{key: [np.array(face[key]) for face in seen] for key in ("window", "face")})
+    claim_folder(cache, "cache")
+    look = partial(_cut_out, task, threading.local())
+    table = survey(table, look, cache / JOURNAL_FILE, left_out, lambda row: Path(row.cutout).exists())
+    report(left_out, len(table), cache)
+    table = table.assign(window=table["window"].map(np.array), face=table["face"].map(np.array))
     if task.training.holds_out and all(table["id"].str.contains(f"(?:^|/){IMM_NAME.replace('(', '(?:')}\\.")):
-        table["fold"] = _last_persons_first(table["group"], task.training)
+        # IMM's names state the person, and its custom is to hold out certain ones.
+        table["group"] = table["group"].where(table["group"] != "", table["namesake"])
+        table = table.assign(fold=_last_persons_first(table["group"], task.training))
+    else:
+        table = assign_groups(table)
 
     points = points_of(table)[:, task.chosen]
+    if (never := np.isnan(points[..., 0]).all(axis=0)).any():
+        raise FacetellError(f"{data}: point {task.chosen[never.argmax()]} is labelled on no face")
     boxes = np.array([item.box or item.near for item in map(Item.of, table.itertuples())]).reshape(-1, 2, 2)
     shapes = (points - boxes[:, :1]) / np.diff(boxes, axis=1)
-    mean_shape, mean_box = (tuple(values.mean(axis=0).round(4).ravel().tolist()) for values in (shapes, boxes))
+    mean_shape, mean_box = (tuple(np.nanmean(values, axis=0).round(4).ravel().tolist()) for values in (shapes, boxes))
     return replace(task, mean_shape=mean_shape, mean_box=mean_box), table
 
 
@@ -80,7 +94,7 @@ def _cut_out(task: Keypoints, own: threading.local, row: Any) -> dict[str, Any]:
     item, points = Item.of(row), np.array(row.target.split(), float).reshape(-1, 2)
     photo = Photo(item.path)
     size = photo.size
-    if (np.abs(windows.inside(windows.whole(size), points.mean(axis=0))) > 0.5).any():
+    if (np.abs(windows.inside(windows.whole(size), np.nanmean(points, axis=0))) > 0.5).any():
         raise ItemError(item.path, f"its points lie outside the picture, which is {size[0]} × {size[1]}")
     if task.frame == "picture" or len(points) >= OUTLINING:
         face = np.reshape(extent(points), (2, 2))
@@ -94,7 +108,7 @@ def _cut_out(task: Keypoints, own: threading.local, row: Any) -> dict[str, Any]:
     with atomic(Path(row.cutout)) as scratch:
         cutout = photo.look(window, (round(task.shape[0] * scale), round(task.shape[1] * scale)))
         Image.fromarray(cutout).save(scratch, quality=95, subsampling=0)
-    return {"window": window.tolist(), "face": face.tolist()}
+    return {"window": window.tolist(), "face": face.tolist(), "thumbnails": picture_thumbnails(photo)}
 
 
 def _last_persons_first(persons: pd.Series, training: Training) -> pd.Series:

@@ -13,12 +13,12 @@ from PIL import Image
 from facetell.engine.predictor import Predictor, usual_effort
 from facetell.engine.task import ANYWHERE, Item
 from facetell.errors import FacetellError
-from facetell.files import atomic
 from facetell.machine import core_count
 from facetell.media import windows
 from facetell.media.encode import write_video
 from facetell.media.mesh import Mesh
 from facetell.media.photo import Photo
+from facetell.outputs import OutputFiles
 
 RATE = 25  # a whole number of hundredths of a second a frame, as GIF needs
 _MARGIN = 0.9
@@ -37,11 +37,13 @@ def morph(predictor: Predictor, photos: Sequence[Path], out: Path, size: int, se
         raise FacetellError(f"{out}: a morph is written as .mp4 or .gif")
     if not (32 <= size <= 2048 and 0 < seconds <= 60):
         raise FacetellError("a morph's size runs from 32 to 2048, and its seconds from above 0 to 60")
+    files = OutputFiles("morph", [out], photos)
     pictures = frames([_portrait(predictor, photo, size // 2 * 2) for photo in photos], max(round(seconds * RATE), 2))
-    if out.suffix.lower() == ".gif":
-        _write_gif(out, pictures)
-    else:
-        write_video(out, pictures, rate=RATE, crf=18, preset="veryfast", threads=core_count())
+    with files.atomic(out) as scratch:
+        if out.suffix.lower() == ".gif":
+            _write_gif(scratch, pictures)
+        else:
+            write_video(scratch, pictures, rate=RATE, crf=18, preset="veryfast", threads=core_count())
 
 
 def frames(portraits: Sequence[Portrait], steps: int) -> Iterator[np.ndarray]:
@@ -82,8 +84,7 @@ def _framing(points: np.ndarray, limits: np.ndarray) -> np.ndarray:
 
 def _write_gif(path: Path, pictures: Iterable[np.ndarray]) -> None:
     first, *rest = map(_paletted, pictures)
-    with atomic(path) as scratch:
-        first.save(scratch, save_all=True, append_images=rest, duration=1000 // RATE, loop=0, optimize=False)
+    first.save(path, save_all=True, append_images=rest, duration=1000 // RATE, loop=0, optimize=False)
 
 
 def _paletted(rgb: np.ndarray) -> Image.Image:

@@ -101,7 +101,7 @@ def locate(task: Keypoints, views: FaceWindows, network: Network) -> np.ndarray:
 
 def fitted_window(task: Keypoints, points: np.ndarray) -> np.ndarray:
     """Around a face's points, with its eyes level."""
-    across, down = points[task.eyes[1]] - points[task.eyes[0]] if task.eyes else (1, 0)
+    across, down = np.nan_to_num(points[task.eyes[1]] - points[task.eyes[0]]) if task.eyes else (1, 0)
     return windows.around(points, task.margin, float(np.arctan2(down, across)))
 
 

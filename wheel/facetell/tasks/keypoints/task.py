@@ -12,12 +12,12 @@ import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt
 from pydantic.dataclasses import dataclass
 
-from facetell.engine.fields import Colour, Counts, Detector, Indices, OpNames, Share, Side
+from facetell.engine.data.inventory import LeftOut, is_picture_file
+from facetell.engine.fields import Colour, Counts, Detector, Indices, Names, OpNames, Share, Side
 from facetell.engine.task import Effort, Item, Network, Samples
 from facetell.engine.training import STRICT, Training
 from facetell.errors import FacetellError
 from facetell.media.faces import FaceDetector
-from facetell.media.images import PICTURE_SUFFIXES
 from facetell.media.ops import Damage, Op
 from facetell.media.weights import detector_files, detector_packages
 from facetell.tasks.keypoints.layouts import LAYOUTS, OUTLINING
@@ -56,7 +56,9 @@ class Keypoints:
 
     name: ClassVar[str] = "keypoints"
     classes: ClassVar[tuple[str, ...]] = ()
-    suffixes: ClassVar[frozenset[str]] = PICTURE_SUFFIXES
+    inferred: ClassVar[frozenset[str]] = frozenset(
+        {"mean", "std", "detector", "annotated", "point_names", "mirror", "eyes", "mean_shape", "mean_box"}
+    )
     columns: ClassVar[tuple[str, ...]] = ("Id", "Predicted")
     answers_faces: ClassVar[bool] = True
     details: ClassVar[str] = "points"
@@ -83,6 +85,7 @@ class Keypoints:
 
     points: Literal["all", "nose"] = "all"
     annotated: NonNegativeInt = 0  # points on each face
+    point_names: Names = ()  # where a table names its columns
     mirror: Indices = ()
     eyes: Indices = ()
     mean_shape: tuple[float, ...] = ()  # as fractions of a face's box
@@ -110,18 +113,21 @@ class Keypoints:
         return self.frame == "face" and self.passes > 1 and len(self.chosen) >= OUTLINING
 
     @property
-    def meaning(self) -> tuple[str, str, int]:
-        return self.frame, self.points, self.annotated
+    def meaning(self) -> tuple[str, str, int, Names]:
+        return self.frame, self.points, self.annotated, self.point_names
+
+    def accepts(self, path: Path) -> bool:
+        return is_picture_file(path)
 
     def gather(self, data: Path, cache: Path) -> tuple[Any, DataFrame]:
         from facetell.tasks.keypoints.gather import gather
 
         return gather(self, data, cache)
 
-    def labelled(self, data: Path) -> DataFrame:
+    def labelled(self, data: Path, left_out: LeftOut) -> DataFrame:
         from facetell.tasks.keypoints.sources import list_faces, points_of
 
-        table = list_faces(data, test=True)
+        table = list_faces(data, left_out, test=True, order=self.point_names)
         if (count := points_of(table.head(1)).shape[1]) != self.annotated:
             raise FacetellError(f"{data}: its faces have {count} points, and the run learned from {self.annotated}")
         return table
@@ -137,10 +143,16 @@ class Keypoints:
 
         points, pretrained = len(self.chosen), fresh and self.pretrained
         if self.model == "plain":
-            return GrayRegressor(plain_cnn(self.shape, self.channels, self.kernels, self.unpooled, self.hidden, points))
+            return GrayRegressor(
+                plain_cnn(self.shape, self.channels, self.kernels, self.unpooled, self.hidden, points),
+                self.mean,
+                self.std,
+            )
         if self.model == "regression":
             return GrayRegressor(
-                create_encoder(self.encoder, self.size, pretrained, in_chans=1, num_classes=2 * points)
+                create_encoder(self.encoder, self.size, pretrained, in_chans=1, num_classes=2 * points),
+                self.mean,
+                self.std,
             )
         assert self.mean and self.std, "gather settles these"
         return HeatmapNet(self.encoder, points, self.size, self.mean, self.std, pretrained)
@@ -164,7 +176,7 @@ class Keypoints:
     def listed(self, listing: Path) -> list[tuple[str, Item]]:
         from facetell.tasks.keypoints.sources import listed_items
 
-        return listed_items(listing)
+        return listed_items(listing, self.annotated)
 
     def read(self, item: Item, effort: Effort, threads: int, damage: Damage | None = None) -> Scene:
         return Scene.read(item, damage)
