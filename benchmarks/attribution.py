@@ -10,20 +10,19 @@ import time
 from pathlib import Path
 
 import cv2
-import numpy as np
 from PIL import Image
 
 import facetell
 from benchmarks import plain_pictures
-from facetell import tasks
-from facetell.engine.conditions import Condition
 from facetell.engine.data.inventory import is_picture_file, list_media
 from facetell.engine.run import Run
+from facetell.engine.training.batches import Samples
+from facetell.engine.validation.evaluation import Condition
 from facetell.files import write_csv
 from facetell.machine import keep_freed_memory
-from facetell.media.images import read_image
 from facetell.media.ops import OPS
-from facetell.tasks.attribution.sources import training_pictures
+from facetell.media.pictures.images import read_image
+from facetell.tasks.attribution.data import training_pictures
 
 UNSEEN_OPS = ("blur", "grayscale")
 
@@ -36,7 +35,7 @@ def timed(work, clock=time.perf_counter):
 
 def speed(pictures, folder, count):
     """The baseline's clock starts once its network is loaded; facetell's includes starting its workers."""
-    run = Run.open(folder, tasks.task_type)
+    run = Run.open(folder)
     paths = random.Random(0).sample(list_media(pictures, is_picture_file), count)
     network = plain_pictures.eager(run)
     plain = timed(lambda: plain_pictures.attribute(run.task, network, paths))
@@ -47,8 +46,8 @@ def speed(pictures, folder, count):
     cv2.setNumThreads(1)
     keep_freed_memory()  # as in training, and for both sides
     table = training_pictures(pictures, ())[0].sample(count, random_state=0).assign(pseudo=False)
-    samples = run.task.samples(table, augment=True)
-    ours = timed(lambda: [samples.draw(row, 0, np.random.default_rng(row)) for row in range(count)], time.process_time)
+    samples = Samples(run.task, table, augment=True)
+    ours = timed(lambda: [samples[row, 0] for row in range(count)], time.process_time)
     print(f"loader, ms a sample on one core: facetell {1e3 * ours / count:.1f}")
     for name, webp in (("Pillow", {}), ("Pillow with WebP's least effort", {"method": 0})):
         random.seed(0)

@@ -92,7 +92,7 @@ class Winner:
         faces, figure = self.crops(path), Figure()
         figure.subplots().plot(self.probabilities(faces))
         figure.savefig("time.png")
-        unet = self.run.task.trainee(self.network).eval()
+        unet = self.run.task.training_model(self.network).eval()
         unet.load_state_dict(load_file(self.run.folder / self.run.members[0].extras), strict=False)
         for number, own in enumerate(np.array_split(np.stack(faces), max(1, round(len(faces) / self.frames)))):
             with torch.inference_mode():

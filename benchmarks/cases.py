@@ -37,10 +37,9 @@ def call(name, *arguments, needs=(), **options):
 
 
 def open_run(folder):
-    from facetell import tasks  # late, so that a baseline which needs no run does not pay for these
     from facetell.engine.run import Run
 
-    return Run.open(folder, tasks.task_type)
+    return Run.open(folder)
 
 
 def winner(run, work):
@@ -97,13 +96,26 @@ def train(inputs, runs):
         yield Case(
             f"{epochs} epoch(s) of {count:,} crops",
             [partial(plain, data, epochs)],
-            call("train", "deepfake", data, "run", settings=settings, needs=["engine.train", "tasks.deepfake.gather"]),
+            call(
+                "train",
+                "deepfake",
+                data,
+                "run",
+                settings=settings,
+                needs=["engine.training.trainer", "tasks.deepfake.prepare", "tasks.deepfake.training"],
+            ),
             ["train", "deepfake", data, "--out", "run", *(f"--set={name}={value}" for name, value in settings.items())],
         )
 
 
 def validate(inputs, runs):
-    options = {"out": "report", "ops": ["jpeg"], "repeats": 2, "each_op": False, "needs": ["engine.validate"]}
+    options = {
+        "out": "report",
+        "ops": ["jpeg"],
+        "repeats": 2,
+        "each_op": False,
+        "needs": ["engine.validation.validate"],
+    }
     flags = ["--out", "report", "--op", "jpeg", "--repeats", 2, "--no-each-op"]
     for kind, count in ((SMALL, 2), ("1080p VP9, 5 s", 1)):
         data = inputs.pairs(inputs.video(kind), count)
@@ -164,7 +176,9 @@ def explain(inputs, runs):
         yield Case(
             kind,
             [winner(runs.deepfake, lambda method, path=path: method.explain(path))],
-            call("explain", path, runs.deepfake, "page.html", needs=["tasks.deepfake.explain", "models.unet"]),
+            call(
+                "explain", path, runs.deepfake, "page.html", needs=["tasks.deepfake.explain", "tasks.deepfake.training"]
+            ),
             ["explain", path, "--run", runs.deepfake],
         )
 
@@ -202,7 +216,7 @@ def bundle(inputs, runs):
         yield Case(
             f"{count} model(s)",
             [lambda count=count: partial(by_hand, count)],
-            call("bundle", [runs.deepfake] * count, "bundle", needs=["engine.bundle"]),
+            call("bundle", [runs.deepfake] * count, "bundle", needs=["engine.kaggle.bundle"]),
             ["bundle", *["--run", runs.deepfake] * count, "--out", "bundle"],
         )
 

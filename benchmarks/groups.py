@@ -11,10 +11,9 @@ from pathlib import Path
 
 import pandas as pd
 
+from facetell.engine.data.checks import check_files
 from facetell.engine.data.inventory import LeftOut
-from facetell.engine.survey import look_at_thumbnails, survey
-from facetell.tasks.deepfake.groups import with_groups
-from facetell.tasks.deepfake.sources import list_items
+from facetell.tasks.deepfake.data import list_items, with_groups
 
 
 def main():
@@ -23,7 +22,7 @@ def main():
     started = time.perf_counter()
     truth = pd.concat(map(list_items, parser.parse_args().tables), ignore_index=True)
     with tempfile.TemporaryDirectory() as scratch:
-        table = survey(truth.assign(group="", original=""), look_at_thumbnails, Path(scratch, "journal"), LeftOut())
+        table = check_files(truth.assign(group="", original=""), Path(scratch, "journal"), LeftOut())
     table = with_groups(table).set_index("id")
     seconds, peak = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
 

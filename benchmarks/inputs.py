@@ -10,7 +10,7 @@ import facetell
 from benchmarks.clips import linked
 from facetell.engine.data.inventory import list_media
 from facetell.files import atomic
-from facetell.media.images import cut, resize, square_around
+from facetell.media.pictures.images import cut, resize, square_around
 
 H264 = ("-c:v", "libx264", "-preset", "veryfast")
 

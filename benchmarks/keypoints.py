@@ -13,15 +13,15 @@ import numpy as np
 from PIL import Image, ImageOps
 
 import facetell
-from facetell.engine.runtime import load_network
-from facetell.engine.task import Box, Item
+from facetell.engine.inference.runtime import load_network
 from facetell.errors import NoFaceError
 from facetell.files import write_csv
-from facetell.media.faces import FaceDetector
+from facetell.media.faces.detector import FaceDetector
 from facetell.tasks.keypoints.annotations import read_listed
+from facetell.tasks.keypoints.data import list_faces, points_of
+from facetell.tasks.keypoints.inference import Scene
+from facetell.tasks.keypoints.items import Box, FaceItem
 from facetell.tasks.keypoints.layouts import LAYOUTS
-from facetell.tasks.keypoints.scene import Scene
-from facetell.tasks.keypoints.sources import list_faces, points_of
 
 CHANGES = {  # the shift in x and y, and the scale
     "as found": (0, 0, 1),
@@ -51,7 +51,7 @@ def boxes(data, folder):
     task, network = run.task, load_network(run, run.members[0], "onnx", 1)
     detector, viewer = FaceDetector(task.detector, weights=folder), task.viewer(folder)
     errors = {name: [] for name in CHANGES}
-    for item, truth in zip(map(Item.of, table.itertuples()), points_of(table), strict=True):
+    for item, truth in zip(map(task.item_of, table.itertuples()), points_of(table), strict=True):
         scene = Scene.read(item, None)
         try:
             corners = scene.boxes(lambda: detector).reshape(2, 2)
@@ -60,7 +60,7 @@ def boxes(data, folder):
         size = corners[1] - corners[0]
         for name, (*shift, scale) in CHANGES.items():
             box = corners.mean(axis=0) + size * shift + np.outer([-0.5, 0.5], size * scale)
-            found = task.score(viewer(Scene(Item(item.path, Box(*box.flat)), scene.photo)), network).reshape(-1, 2)
+            found = task.score(viewer(Scene(FaceItem(item.path, Box(*box.flat)), scene.photo)), network).reshape(-1, 2)
             errors[name].append(np.linalg.norm(found - truth, axis=1).mean() / np.linalg.norm(truth[45] - truth[36]))
     for name, values in errors.items():
         change = np.mean(values) / np.mean(errors["as found"]) - 1

@@ -15,8 +15,8 @@ import numpy as np
 import facetell
 from facetell.engine.data.inventory import list_media
 from facetell.media.blend import face_outline, self_blend
-from facetell.media.encode import write_video
-from facetell.media.images import cut
+from facetell.media.pictures.images import cut
+from facetell.media.video.encode import write_video
 from facetell.tasks.deepfake.demo import clip
 from facetell.tasks.deepfake.entry import Entry
 

@@ -15,17 +15,17 @@ from pathlib import Path
 
 import facetell
 from benchmarks.clips import FRAMES, python, repeated, watch
-from facetell import tasks
 from facetell.engine.data.inventory import list_media
+from facetell.engine.data.items import Item
+from facetell.engine.parallel.workers import Workers
 from facetell.engine.run import Run
-from facetell.engine.task import Effort, Item
-from facetell.engine.workers import Workers
+from facetell.engine.task import Effort
 
 CONTENDERS = {"yunet": ("yunet", 1.0), "mtcnn": ("mtcnn", 1.0), "hurried": ("yunet", 0.3)}  # the detector and span
 
 
 def open_run(folder, detector="yunet"):
-    run = Run.open(folder, tasks.task_type)
+    run = Run.open(folder)
     return replace(run, task=replace(run.task, detector=detector, margin=0.7), members=run.members[:1])
 
 
@@ -40,7 +40,7 @@ def time_facetell(run, stage, paths, span):
         with Workers(partial(start_cropping, run), len(paths)) as workers:
             statuses = [outcome.status for outcome in workers.map(paths, 300)]
     else:
-        statuses = list(facetell.submit(paths, run, None, frames=FRAMES, span=span).ledger.statuses())
+        statuses = list(facetell.submit(paths, run, None, frames=FRAMES, span=span).results.statuses())
     assert set(statuses) == {"ok"}
     return time.perf_counter() - started
 

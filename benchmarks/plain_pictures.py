@@ -14,9 +14,9 @@ from safetensors.torch import load_file
 from torch.utils.data import DataLoader, Dataset
 
 from facetell.machine import core_count
-from facetell.media.encode import write_video
-from facetell.media.faces import FaceDetector
-from facetell.tasks.attribution.views import spread
+from facetell.media.faces.detector import FaceDetector
+from facetell.media.video.encode import write_video
+from facetell.tasks.attribution.inference import spread
 
 
 def eager(run):

@@ -66,15 +66,15 @@ def kill(paths, run, folder):
 
 
 def main():
-    trials = {trial.__name__: trial for trial in (budget, kill)}
+    trials = {evaluation.__name__: evaluation for evaluation in (budget, kill)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("trial", choices=trials)
+    parser.add_argument("evaluation", choices=trials)
     parser.add_argument("videos", type=Path)
     parser.add_argument("run", type=Path)
     parser.add_argument("--clips", type=int, default=60)
     arguments = parser.parse_args()
     with repeated(arguments.videos, arguments.clips) as paths, tempfile.TemporaryDirectory() as folder:
-        trials[arguments.trial](paths, arguments.run, Path(folder))
+        trials[arguments.evaluation](paths, arguments.run, Path(folder))
 
 
 if __name__ == "__main__":

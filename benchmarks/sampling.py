@@ -13,10 +13,10 @@ import facetell
 from benchmarks.clips import FRAMES, repeated
 from benchmarks.readers import read_with_torchcodec, seconds_per_clip
 from facetell.engine.data.inventory import list_media
-from facetell.engine.runtime import load_network
+from facetell.engine.inference.runtime import load_network
 from facetell.machine import core_count
-from facetell.media.video import chosen_frames, evenly, sample_frames
-from facetell.tasks.deepfake.footage import Footage
+from facetell.media.video.reader import chosen_frames, evenly, sample_frames
+from facetell.tasks.deepfake.inference import Footage
 
 SPANS = (1, 0.5, 0.3, 0.1)
 EVEN = "evenly spaced"

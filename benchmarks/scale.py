@@ -18,9 +18,10 @@ import facetell
 from benchmarks.clips import python, watch
 from benchmarks.inputs import H264, Inputs, ffmpeg
 from facetell import tasks
+from facetell.engine.training.batches import Samples
 from facetell.machine import keep_freed_memory
-from facetell.media.images import square_around
-from facetell.media.portrait import FACE, portrait
+from facetell.media.pictures.images import square_around
+from facetell.media.pictures.portrait import FACE, portrait
 
 CAP = 2 * 10**9  # bytes of address space, for each process
 
@@ -89,22 +90,24 @@ def loader(inputs, run):
         data = inputs.pairs(inputs.clips[1], 3)
         cache = facetell.prepare(data, scratch)
         for recipe in ("quick", "dfdc-b4"):
-            task, table = tasks.recipe("deepfake", recipe, {"detector": cache.detector}).gather(cache.folder, data)
-            samples, started = task.samples(table, augment=True), time.process_time()
+            task, table = tasks.recipe("deepfake", recipe, {"detector": cache.detector}).training_data(
+                cache.folder, data
+            )
+            samples, started = Samples(task, table, augment=True), time.process_time()
             for number in range(600):
-                samples.draw(number % len(samples), number, np.random.default_rng(number))
+                samples[number % len(samples), number]
             print(f"{recipe}: {600 / (time.process_time() - started):.0f} samples a second on one core")
 
 
 def main():
-    trials = {trial.__name__: trial for trial in (growth, limits, loader)}
+    trials = {evaluation.__name__: evaluation for evaluation in (growth, limits, loader)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("trial", choices=trials)
+    parser.add_argument("evaluation", choices=trials)
     parser.add_argument("videos", type=Path)
     parser.add_argument("run", type=Path)
     parser.add_argument("--work", type=Path, required=True)
     arguments = parser.parse_args()
-    trials[arguments.trial](Inputs(arguments.videos, arguments.work), arguments.run)
+    trials[arguments.evaluation](Inputs(arguments.videos, arguments.work), arguments.run)
 
 
 if __name__ == "__main__":

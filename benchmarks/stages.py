@@ -20,8 +20,9 @@ from benchmarks.clips import FRAMES
 from benchmarks.pipeline import open_run
 from benchmarks.plain_pictures import eager
 from facetell.engine.data.inventory import list_media
-from facetell.engine.runtime import load_network
-from facetell.engine.task import Effort, Item
+from facetell.engine.data.items import Item
+from facetell.engine.inference.runtime import load_network
+from facetell.engine.task import Effort
 from facetell.machine import keep_freed_memory
 
 CALLS = {"read": "'decode'", "find and cut": "'detect'"}  # the library call that is a stage's floor

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -13,8 +14,10 @@ import pytest
 from PIL import Image
 
 import facetell
-from facetell.media.encode import write_video
-from facetell.media.portrait import portrait
+from facetell.media.pictures.portrait import portrait
+from facetell.media.video.encode import write_video
+from facetell.tasks.deepfake import inference as footage
+from tests import toy
 from tests.videos import encode, write_audio, write_heic
 
 
@@ -69,7 +72,6 @@ def test_a_frozen_transformer_trains_and_its_graph_holds_no_weights(trained, tmp
 
 
 def test_an_ensemble_reads_once_and_averages_shrunk_logits(trained, run, clips, monkeypatch):
-    from facetell.tasks.deepfake import footage
 
     described = json.loads((run / "run.json").read_text())
     described["settings"] |= {"shrink": 0.5, "margin": 0.3}
@@ -129,10 +131,14 @@ def test_explain_writes_a_page_with_the_submissions_answer(trained, clips, tmp_p
 def test_a_bundle_is_flat_lean_and_answers_like_its_runs(trained, clips, tmp_path):
     made = facetell.bundle([trained, trained], tmp_path / "bundle", owner="someone", competition="dfdc", pythons=())
     names = {path.name for path in made.folder.iterdir()}
-    assert all((made.folder / name).is_file() and "+" not in name and "extras" not in name for name in names)
+    assert list(trained.glob("*.extras.*"))
+    models = {f"run{run}-fold{fold}-seed0.{kind}" for run in "01" for fold in "01" for kind in ("onnx", "safetensors")}
+    others = {"run0.json", "run1.json", "facetell-bundle.json", "dataset-metadata.json"}
+    assert names == models | others | {f"facetell-{facetell.__version__}-py3-none-any.whl"}
     manifest = json.loads((made.folder / "facetell-bundle.json").read_text())
     assert set(manifest["hashes"]) == names - {"facetell-bundle.json", "dataset-metadata.json"}
-    assert str(trained).encode() not in b"".join((made.folder / name).read_bytes() for name in names)
+    contents = b"".join((made.folder / name).read_bytes() for name in names if not name.endswith(".whl"))
+    assert not any(str(path).encode() in contents for path in (clips, Path(facetell.__file__).parent, sys.prefix))
     kernel = json.loads((made.kernel_folder / "kernel-metadata.json").read_text())
     assert kernel["enable_internet"] is False
     assert kernel["dataset_sources"] == [json.loads((made.folder / "dataset-metadata.json").read_text())["id"]]
@@ -189,3 +195,23 @@ def test_every_file_in_a_folder_is_answered_or_named(trained, clips, tmp_path, m
     skipped = pd.read_csv(tmp_path / "out.skipped.csv")["id"]
     assert skipped.tolist() == [str(folder / name) for name in (".hidden.png", "locked", "sound.m4a")]
     assert "1 other file(s): text or hidden" in str(summary)
+
+
+def test_time_is_projected_from_a_few_files(toy_run, tmp_path):
+    items = toy.write_items(tmp_path / "items", [10] * 200)
+    projection = facetell.project_time(items, toy_run, 3600)
+    assert projection.timed == len(list(items.glob("*.reads"))) < 200
+    assert projection.hours == pytest.approx(projection.seconds_per_file)
+    assert f"3,600 such files on this machine: {projection.hours:.2f} h" in str(projection)
+
+
+def test_a_cpu_worker_needs_neither_torch_nor_pandas(points_run):
+    code = """
+import sys, facetell
+facetell.load(sys.argv[1]).predict(sys.argv[2], box=(40, 30, 140, 130))
+sys.exit(str({"torch", "pandas", "scipy", "sklearn", "matplotlib"} & set(sys.modules) or "") or None)
+"""
+    subprocess.run(
+        [sys.executable, "-c", code, points_run.folder, points_run.folder.parent / "data/photos/face000.png"],
+        check=True,
+    )

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from facetell import FacetellError
-from facetell.engine.holdout import out_of_fold
-from facetell.engine.submit import submit
+from facetell.engine.inference.submit import submit
+from facetell.engine.validation.holdout import out_of_fold
 from facetell.files import as_text, atomic, from_text, write_json
 from tests import toy
 
@@ -39,7 +39,7 @@ def test_a_submission_resumes_after_a_full_disk(toy_run, tmp_path):
     assert len(out.read_text().splitlines()) == 41
     summary = submit([toy_run], [items], out=out, workers=1)
     assert 0 < summary.reused < 40
-    assert summary.ledger.statuses() == {"ok": 40}
+    assert summary.results.statuses() == {"ok": 40}
 
 
 @given(name=st.text("'=+-@\t\ra1", max_size=4))

@@ -18,6 +18,7 @@ from facetell.tasks.keypoints.annotations import read_listed
 
 ROOT = Path(__file__).parents[1]
 NOTEBOOKS = sorted([*ROOT.glob("notebooks/*.ipynb"), *ROOT.glob("kernel/*.ipynb")])
+EXECUTED = set()
 # Python imports this at start-up, in the kernel and in each of its workers.
 NO_NETWORK = """
 import sys
@@ -33,6 +34,7 @@ sys.addaudithook(refuse)
 def execute(notebook, folder, **environment):
     """The outputs of all its cells."""
     (folder / "sitecustomize.py").write_text(NO_NETWORK)
+    EXECUTED.add(notebook.name)
     copy = shutil.copy(notebook, folder)
     command = [sys.executable, "-m", "nbconvert", "--execute", "--to", "notebook", "--inplace", copy]
     subprocess.run(command, check=True, env=os.environ | environment | {"PYTHONPATH": str(folder)})
@@ -51,8 +53,7 @@ def work(tmp_path_factory):
 
 
 @pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda path: path.name)
-def test_notebooks_are_thin_clean_and_executed_here(notebook):
-    assert notebook.name in Path(__file__).read_text()
+def test_notebooks_are_thin_and_clean(notebook):
     for cell in json.loads(notebook.read_text())["cells"]:
         if cell["cell_type"] == "code":
             assert not cell["outputs"]
@@ -65,6 +66,7 @@ def run_kernel(work, folder):
     made = facetell.bundle(work / "run", root / "datasets/someone/bundle", pythons=())
     shutil.copytree(work / "data", root / "competitions/demo")
     outputs = execute(made.kernel_folder / "submission.ipynb", folder, FACETELL_INPUT_ROOT=str(root))
+    assert "Traceback" not in json.dumps(outputs)
     return json.dumps(outputs), pd.read_csv(folder / "submission.csv")
 
 
@@ -106,3 +108,9 @@ def test_keypoints_from_training_to_the_kernel(tmp_path):
     assert "20 ok" in outputs
     assert submission["Id"].tolist() == list(range(len(truth)))
     assert np.abs(submission["Predicted"] - truth).mean() < 1.5
+
+
+def test_every_notebook_was_executed(request):
+    if request.config.option.keyword or any("::" in argument for argument in request.config.args):
+        pytest.skip("only some tests were chosen")
+    assert {notebook.name for notebook in NOTEBOOKS} == EXECUTED

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import facetell
 from facetell import FacetellError
+from facetell.engine.run import Run
 from tests import toy
 from tests.conftest import TINY
 
@@ -59,7 +60,7 @@ def test_foreign_files_keep_their_bytes(command, commands, files, tmp_path_facto
         raise Reached
 
     with pytest.MonkeyPatch.context() as patch, suppress(FacetellError, Reached):
-        patch.setattr("facetell.engine.train.fit", stop)
+        patch.setattr("facetell.engine.training.trainer.fit", stop)
         patch.setattr("facetell.tasks.deepfake.prepare._extract", stop)
         commands[command](out)
     assert before.items() <= snapshot(out.parent).items()
@@ -76,7 +77,7 @@ def test_a_command_writes_again_over_its_own_files_and_beside_hidden_ones(comman
 
 
 def test_an_input_a_runs_file_and_an_edited_submission_are_refused(toy_run, tmp_path):
-    run = toy.open_run(shutil.copytree(toy_run.folder, tmp_path / "run"))
+    run = Run.open(shutil.copytree(toy_run.folder, tmp_path / "run"))
     items, listing = toy.write_items(tmp_path / "items", [10]), tmp_path / "list.report.csv"
     listing.write_text("path\nitems/000.txt\nitems/absent.csv\n")
     facetell.submit(listing, run, tmp_path / "edited.csv")

@@ -1,77 +1,64 @@
 """A task with no faces in it, for testing the engine. An item is a text file: a gray level, or a way to fail."""
 
-import math
 import os
 import signal
 import time
+from dataclasses import dataclass
 from pathlib import Path
-from types import SimpleNamespace
-from typing import ClassVar
 
 import numpy as np
-from pydantic.dataclasses import dataclass
 
-from facetell.engine.listing import read_listing
-from facetell.engine.run import Run
-from facetell.engine.training import STRICT, Training
+from facetell import Classifier
+from facetell.engine.data.inventory import LeftOut
+from facetell.engine.data.items import find_items
+from facetell.engine.settings import Training
+from facetell.engine.task import Views
 from facetell.errors import UnreadableError
+from facetell.tasks import Deepfake
 
 LEVELS = [level for step in range(24) for level in (20 + 3 * step, 235 - 3 * step)]
 
 
-@dataclass(frozen=True, config=STRICT)
-class Toy:
-    name: ClassVar = "toy"
-    classes: ClassVar = ("dark", "light")
-    inferred: ClassVar = frozenset()
-    columns: ClassVar = ("id", "light")
-    answers_faces: ClassVar = False
-    details: ClassVar = ""
-    caveat: ClassVar = ""
-    meaning: ClassVar = None
-    sharpest: ClassVar = 1.0
-    shape: ClassVar = (8, 8)
+@dataclass(frozen=True, kw_only=True)
+class Toy(Classifier):
+    name = "toy"
+    classes = ("dark", "light")
+    columns = ("id", "light")
+    # One logit, and effort by frames, as for videos.
+    outputs, details_file, largest_shrink = 1, "", 1.0
+    probabilities, answer, reading_cost = Deepfake.probabilities, Deepfake.answer, Deepfake.reading_cost
 
     training: Training = Training(folds=2, epochs=12, batch_size=4, learning_rate=0.1)
     size: int = 8
     dropout: float = 0.1
     frames: int = 30
-    shrink: float = 1.0
 
     def accepts(self, path):
         return path.suffix.lower() == ".txt"
 
-    def labelled(self, data, left_out=None):
+    def efforts(self, default):
+        return Deepfake().efforts(default)
+
+    def list_items(self, data, left_out=None, *, test=False):
         import pandas as pd
 
         rows = [(path.name, str(path), int(int(path.read_text()) > 128)) for path in sorted(data.glob("*.txt"))]
         table = pd.DataFrame(rows, columns=["id", "path", "target"])
         return table.assign(group=[f"g{row // 2}" for row in range(len(table))], version="", notice="")
 
-    def samples(self, table, *, augment, own_ops=()):
-        return Samples([int(Path(path).read_text()) for path in table["path"]], self.size)
+    def draw(self, row, draw):
+        pixels = int(Path(row.path).read_text()) + draw.rng.integers(-9, 10, (self.size, self.size, 3))
+        return {"pixels": pixels.clip(0, 255).astype(np.uint8), "target": np.float32(row.target)}
 
     def network(self, *, fresh):
         from tests.toy_network import Network
 
         return Network(self.dropout)
 
-    def trainee(self, network):
-        return network
-
-    def loss(self, trainee, batch):
+    def loss(self, model, batch):
         from torch.nn.functional import binary_cross_entropy_with_logits
 
-        return {"loss": binary_cross_entropy_with_logits(trainee(batch["pixels"])[:, 0], batch["target"])}
-
-    def assets(self):
-        return []
-
-    def packages(self):
-        return []
-
-    def listed(self, listing):
-        return read_listing(listing, self.accepts)
+        return {"loss": binary_cross_entropy_with_logits(model(batch["pixels"])[:, 0], batch["target"])}
 
     def read(self, item, effort, threads, damage=None):
         path = item.path
@@ -89,46 +76,12 @@ class Toy:
         pixels = np.full((self.size, self.size, 3), int(content), np.uint8)
         return damage(pixels)[:1, :1] if damage else pixels[:1, :1], effort
 
-    def viewer(self, assets):
-        return lambda item: SimpleNamespace(
-            pixels=np.tile(item[0], (1, self.size, self.size, 1)), counts={"frames": item[1].frames}
-        )
-
-    def score(self, views, network):
-        return network(views.pixels)[0]
-
-    def fallback(self, item):
-        return np.zeros(1)
-
-    def judge(self, runs, trial, *, calibrate):
-        from facetell.engine.classification.findings import ClassFindings
-
-        return ClassFindings.of(runs, trial, calibrate)
-
-    def probabilities(self, scores):
-        light = np.clip(1 / (1 + np.exp(-scores)), 1e-3, 1 - 1e-3)
-        return np.concatenate([1 - light, light], axis=-1)
-
-    def answer(self, score):
-        return SimpleNamespace(cells=(round(float(self.probabilities(score)[1]), 6),), details=(), shown=())
+    def viewer(self, folder):
+        return lambda item: Views(np.tile(item[0], (1, self.size, self.size, 1)), {"frames": item[1].frames})
 
 
 # No dropout, since each rank would drop other units. Batches do not divide in two, and accumulate.
-FOR_RANKS = Toy(Training(folds=2, epochs=20, batch_size=5, accumulate=2, learning_rate=0.1), dropout=0)
-
-
-class Samples:
-    def __init__(self, levels, size):
-        self.levels = levels
-        self.size = size
-
-    def __len__(self):
-        return len(self.levels)
-
-    def draw(self, index, epoch, rng):
-        level = self.levels[index]
-        pixels = (level + rng.integers(-9, 10, (self.size, self.size, 3))).clip(0, 255).astype(np.uint8)
-        return {"pixels": pixels, "target": np.float32(level > 128)}
+FOR_RANKS = Toy(training=Training(folds=2, epochs=20, batch_size=5, accumulate=2, learning_rate=0.1), dropout=0)
 
 
 def write_items(folder, contents):
@@ -138,15 +91,15 @@ def write_items(folder, contents):
     return folder
 
 
-def train(folder, task=None, *, folds=(0, 1), seeds=(0,), deadline=math.inf, ops=()):
-    from facetell.engine.train import train_run
+def train(folder, task=None, **options):
+    from facetell.engine.training.trainer import Trainer
 
     task, data = task or Toy(), folder / "data"
     if not data.exists():
         write_items(data, LEVELS)
-    options = {"recipe": "toy", "folds": folds, "seeds": seeds, "own_ops": ops, "deadline": deadline}
-    return train_run(task, task.labelled(data), folder / "run", **options)
+    return Trainer(data, folder / "run", **options).fit(task, task.list_items(data))
 
 
-def open_run(path):
-    return Run.open(path, lambda _: Toy)
+def submission_rows(inputs, sample):
+    task = Toy()
+    return task.submission_rows(find_items(inputs, task.accepts, task.listed, LeftOut()), sample, LeftOut())

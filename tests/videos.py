@@ -68,6 +68,7 @@ def write_heic(path, rgb):
     )
     with av.open(str(clip)) as container:
         header, picture = container.streams.video[0].codec_context.extradata, bytes(next(container.demux()))
+    clip.unlink()
     start, full = box(b"ftyp", b"heic", bytes(4), b"mif1heic"), bytes(4)
     size = box(b"ispe", full, struct.pack(">II", *rgb.shape[1::-1]))
     description = box(

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from facetell import FacetellError, read_frames
 from facetell.media.augment import augment
 from facetell.media.ops import OPS, Damage, Op, mixed
-from facetell.media.portrait import portrait
+from facetell.media.pictures.portrait import portrait
 from tests.videos import encode, moving_pattern
 
 PICTURE_OPS = [op for op in OPS.values() if not op.rewrite]

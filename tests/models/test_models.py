@@ -6,9 +6,6 @@ from facetell.models.classifier import Classifier
 from facetell.models.encoder import published_config
 from facetell.models.retinaface import RetinaFaceNet
 from facetell.models.unet import UNet
-from facetell.tasks.attribution import recipes as attribution
-from facetell.tasks.deepfake import recipes as deepfake
-from facetell.tasks.keypoints import recipes as keypoints
 
 
 def classifier(encoder):
@@ -40,7 +37,8 @@ def test_only_norms_and_the_head_are_left_to_train(encoder):
 
 
 def test_every_recipe_names_an_encoder_that_timm_knows():
-    encoders = {recipe.encoder for task in (attribution, deepfake, keypoints) for recipe in task.RECIPES.values()}
+    every = tasks.Attribution, tasks.Deepfake, tasks.Keypoints
+    encoders = {tasks.recipe(task.name, name).encoder for task in every for name in task.recipes}
     assert {len(published_config(encoder).mean) for encoder in encoders} == {3}
 
 

@@ -4,6 +4,8 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
+from facetell.version import __version__
+
 if TYPE_CHECKING:
     from facetell.api import (
         bundle,
@@ -18,50 +20,38 @@ if TYPE_CHECKING:
         train,
         validate,
     )
-    from facetell.engine.kaggle import find_test_data
+    from facetell.engine.classifier import Classifier
+    from facetell.engine.kaggle.conventions import find_test_data
+    from facetell.engine.task import Task
     from facetell.errors import FacetellError
-    from facetell.media.faces import FaceDetector
+    from facetell.media.faces.detector import FaceDetector
     from facetell.media.ops import Op
-    from facetell.media.video import read_frames
-
-__version__ = "0.4.0"
-__all__ = [
-    "FaceDetector",
-    "FacetellError",
-    "Op",
-    "bundle",
-    "demo",
-    "demo_data",
-    "explain",
-    "find_test_data",
-    "load",
-    "morph",
-    "prepare",
-    "project_time",
-    "read_frames",
-    "submit",
-    "train",
-    "validate",
-]
+    from facetell.media.video.reader import read_frames
 
 # Otherwise albumentations asks PyPI for its latest version when it is imported.
 os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")
 
-_HOMES = {
-    "FaceDetector": "media.faces",
-    "FacetellError": "errors",
-    "Op": "media.ops",
-    "find_test_data": "engine.kaggle",
-    "read_frames": "media.video",
+_MODULES = {
+    "api": "bundle demo demo_data explain load morph prepare project_time submit train validate",
+    "engine.classifier": "Classifier",
+    "engine.kaggle.conventions": "find_test_data",
+    "engine.task": "Task",
+    "errors": "FacetellError",
+    "media.faces.detector": "FaceDetector",
+    "media.ops": "Op",
+    "media.video.reader": "read_frames",
 }
+_HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
+if not TYPE_CHECKING:  # a type checker takes the imports above for the public names
+    __all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
-    # Names load on first use, so that reading a video or asking for --help does not pay for torch.
-    if name not in __all__:
+    # Names load on first use, so that reading a video or asking for --help does not pay for the rest.
+    if name not in _HOMES:
         raise AttributeError(f"module 'facetell' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"facetell.{_HOMES.get(name, 'api')}"), name)
+    return getattr(importlib.import_module(f"facetell.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return sorted(_HOMES)

@@ -1,136 +1,98 @@
-"""The public functions. They join tasks to the engine, and import what is slow only when it is needed."""
+"""The public functions. Each turns its arguments into paths, runs and tasks, and hands over."""
 
 from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
 from importlib import import_module
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
-from facetell import ranks, tasks
-from facetell.engine.kaggle import KAGGLE_PYTHONS, Names, find_in_mount
-from facetell.engine.launch import launch
-from facetell.engine.ledger import claim_submission
-from facetell.engine.manifest import run_files
-from facetell.engine.predictor import Predictor, check_ensemble
-from facetell.engine.projection import Projection, project
-from facetell.engine.run import Run
-from facetell.engine.runtime import choose_runtime
+from facetell import defaults, tasks
+from facetell.engine.inference import submit as submitting
+from facetell.engine.inference.predictor import Predictor, check_ensemble, default_effort
+from facetell.engine.inference.results import SubmissionFiles
+from facetell.engine.inference.runtime import choose_runtime
+from facetell.engine.kaggle.conventions import Names, find_in_mount
+from facetell.engine.run import Run, open_runs
 from facetell.engine.settings import seconds
-from facetell.engine.submit import Summary
-from facetell.engine.submit import submit as submit_runs
-from facetell.engine.workers import DEFAULT_TIMEOUT
+from facetell.engine.task import Task
 from facetell.errors import FacetellError
 from facetell.files import StrPath
-from facetell.machine import core_count, gpu_count
+from facetell.lazy import lazy_modules
+from facetell.machine import core_count
 from facetell.media.ops import OPS, Op, op_named
-from facetell.outputs import OutputFiles, check_folder, claim_folder
-from facetell.tasks.attribution.answer import balance
-from facetell.tasks.deepfake.task import Deepfake, Verdict
-from facetell.tasks.keypoints.outline import Outliner
+from facetell.outputs import check_folder, claim_folder
+from facetell.tasks.deepfake.inference import Verdict
 
 if TYPE_CHECKING:
-    from facetell.engine.bundle import Bundle
-    from facetell.engine.validate import Validation
-    from facetell.tasks.deepfake.cache import Cache
+    from facetell.engine.kaggle import bundle as bundling
+    from facetell.engine.training import trainer
+    from facetell.engine.validation import validate as validating
+    from facetell.tasks.deepfake import explain as explaining
+    from facetell.tasks.deepfake import prepare as preparing
+    from facetell.tasks.keypoints import morph as morphing
+else:
+    bundling, trainer, validating = lazy_modules(
+        "facetell.engine", "kaggle.bundle training.trainer validation.validate"
+    )
+    explaining, preparing, morphing = lazy_modules(
+        "facetell.tasks", "deepfake.explain deepfake.prepare keypoints.morph"
+    )
 
 Paths = StrPath | Sequence[StrPath]
-Runs = Run | StrPath | Sequence[Run | StrPath]
+Runs = Run | StrPath | Sequence[Run | StrPath]  # a run, its folder, a bundle, or a list of those for an ensemble
+Settings = Mapping[str, Any] | None
 
 
 def prepare(
-    data: StrPath,
-    out: StrPath,
-    *,
-    recipe: str = "quick",
-    settings: Mapping[str, Any] | None = None,
-    workers: int | None = None,
-) -> Cache:
-    """Find the faces in labelled videos or photos and store them in a cache, which `train` takes as its data."""
-    from facetell.tasks.deepfake.prepare import prepare
+    data: StrPath, out: StrPath, *, recipe: str = defaults.RECIPE, settings: Settings = None, workers: int | None = None
+) -> preparing.Cache:
+    """Find the faces in labelled videos or photos, and store them in the folder `out` for `train`. It resumes.
 
-    return prepare(tasks.deepfake_recipe(recipe, settings), Path(data), Path(out), workers)
+    `data`, `recipe` and `settings` are as for `train`. `workers` is the number of processes, by default one a core.
+
+    >>> cache = facetell.prepare("DATA", "cache", settings={"cache_frames": 10})
+    """
+    return preparing.prepare(tasks.recipe("deepfake", recipe, settings), Path(data), Path(out), workers)
 
 
 def train(
-    task: str,
+    task: str | Task,
     data: StrPath,
     out: StrPath,
     *,
-    recipe: str = "quick",
-    settings: Mapping[str, Any] | None = None,
+    recipe: str = defaults.RECIPE,
+    settings: Settings = None,
     folds: Sequence[int] | None = None,
     seeds: Sequence[int] | None = None,
     ops: Sequence[Op] = (),
     budget: float | str | None = None,
-    unlabelled: StrPath | None = None,
-    thresholds: Sequence[float] | None = None,
-    final_recipe: str | None = None,
-    outlines: Run | StrPath | None = None,
     processes: int | None = None,
+    **options: Any,
 ) -> Run:
-    """Train a model for each fold (by default all) and seed. Called again, it resumes.
+    """Train a model for each fold and seed into the folder `out`. Called again, it resumes.
 
-    `ops` join the built-in test ops. `budget` counts from this call and is shared by the models.
-    `processes` train each model together: by default one for each GPU.
+    Args:
+        task: "deepfake", "attribution", "keypoints", or a `Task` object.
+        data: a folder or a table of labelled files, or a face cache.
+        recipe, settings: a named set of settings, and changes to it.
+        folds, seeds: the models to train. By default every fold, with seed 0.
+        ops: test ops of your own, to augment with beside the built-in ones.
+        budget: a time such as "30m", counted from this call and shared by the models.
+        processes: how many train each model together. By default one for each GPU.
+        options: the task's own. Attribution takes `unlabelled`, `thresholds` and `final_recipe` for
+            pseudo-labelling, and deepfake takes `outlines` for self-blending.
 
-    For attribution, `unlabelled` pictures add a stage of pseudo-labelling for each of `thresholds` (by default 0.9 and
-    0.8), the last of them with `final_recipe`. For deepfakes, `outlines` is a keypoint run that guides self-blending.
+    >>> run = facetell.train("deepfake", "DATA", "run", folds=[0], budget="30m", settings={"size": 224})
     """
     deadline = _deadline(budget, time.monotonic())
     chosen = tasks.recipe(task, recipe, settings)
-    every_fold = range(chosen.training.folds)
-    if outside := [fold for fold in folds or () if fold not in every_fold]:
-        raise FacetellError(f"there is no fold {outside[0]}: folds run from 0 to {every_fold[-1]}")
-    if not all(0 <= seed < 2**31 for seed in seeds or ()):
-        raise FacetellError("seeds run from 0 to 2147483647")
-
-    if unlabelled is None and (thresholds or final_recipe):
-        raise FacetellError("thresholds and a final recipe are for pseudo-labelling, which needs unlabelled pictures")
-    if unlabelled is not None and task != "attribution":
-        raise FacetellError(f"pseudo-labelling is for attribution, not for {task}")
-
-    if outlines is not None and not (isinstance(chosen, Deepfake) and chosen.self_blend):
-        raise FacetellError("outlines are for deepfake training with self-blending, such as --set self_blend=0.25")
-    outliner = None if outlines is None else Outliner(_open(outlines)[0])
-
-    from facetell.engine.train import owning, stored_run, train_run
-
-    folder = Path(out)
-    check_folder(folder, "run")
-    if not Path(data).exists():
-        raise FacetellError(f"{data}: no such file or folder")
-    if unlabelled is None:  # before any work, as far as it can be told without the data
-        stored_run(folder, chosen, {op.name: op.identity for op in ops}, chosen.inferred)
-    with owning(folder, chosen, ops, Path(data).resolve(), unlabelled, thresholds, final_recipe, outlines):
-        asked, (chosen, table) = chosen, chosen.gather(Path(data), folder / "cache")
-        if isinstance(asked, Deepfake):
-            from facetell.tasks.deepfake.staleness import require_same_settings
-
-            require_same_settings(settings or (), asked, chosen, Path(data))
-        if outliner:
-            table = table.assign(outliner=[outliner] * len(table), version=table["version"] + outliner.run.identity)
-        train_one = partial(train_run, table=table, folds=folds or every_fold, seeds=seeds or [0], own_ops=ops)
-        work: Callable[[], Run] = partial(train_one, chosen, folder=folder, recipe=recipe, deadline=deadline)
-        if unlabelled is not None:
-            from facetell.tasks.attribution.stages import THRESHOLDS, train_in_stages, unseen_pictures
-
-            thresholds = thresholds or THRESHOLDS
-            stages = [(recipe, chosen)] * (len(thresholds) + 1)
-            if final_recipe:
-                same_folds = {"folds": chosen.training.folds, "held_out": chosen.training.held_out}
-                final = tasks.recipe(task, final_recipe, {**(settings or {}), **same_folds})
-                stages[-1] = final_recipe, final.gather(Path(data), folder / "cache")[0]
-            stored_run(folder, stages[-1][1], {op.name: op.identity for op in ops})
-            pool = unseen_pictures(chosen, Path(unlabelled), table, folder / "cache")
-            work = partial(train_in_stages, train_one, stages, thresholds, pool, folder, deadline)
-        processes = processes or min(gpu_count(), chosen.training.batch_size // 2)
-        return launch(work, processes) if processes > 1 and ranks.count() == 1 else work()
+    arguments = Path(data), Path(out), recipe, settings or {}, folds or (), seeds or (0,), ops, deadline, processes
+    return trainer.Trainer(*arguments).train(chosen, **options)
 
 
 def validate(
@@ -139,66 +101,40 @@ def validate(
     data: StrPath | None = None,
     out: StrPath | None = None,
     ops: Sequence[str | Op] | None = None,
-    repeats: int = 5,
+    repeats: int = defaults.REPEATS,
     each_op: bool = True,
     limit: int | None = None,
     calibrate: bool = True,
     workers: int | None = None,
-    runtime: str = "auto",
-) -> Validation:
-    """Score runs and their ensemble under test ops: out of fold, or on other labelled `data`.
+    runtime: str = defaults.RUNTIME,
+) -> validating.Validation:
+    """Score `runs` and their ensemble on held-out files, clean and under test ops. Called again, it resumes.
 
-    Writes report.html, scores.csv and predictions.csv, by default into the first run. Out of fold, it also fits and
-    stores each run's shrink factor, unless `calibrate` is false. Called again, it resumes.
+    Args:
+        data: other labelled files to score, instead of each model's held-out fold.
+        out: the folder for report.html, scores.csv and predictions.csv. By default it is inside the first run.
+        ops: the test ops, by name or your own. By default all the built-in ones.
+        repeats: how many copies of each file get a random mix of ops.
+        each_op: whether to score each op alone too, and fewer frames a video.
+        limit: score a random sample of this many files.
+        calibrate: whether a full out-of-fold validation fits each run's shrink factor and stores it.
+        workers, runtime: as for `submit`.
+
+    >>> facetell.validate("run", repeats=2).headline()
     """
-    from facetell.engine.validate import validate
-
     opened = _open(runs)
     source = None if data is None else Path(data).absolute()
     folder = Path(out) if out else opened[0].folder / (f"validation-{source.stem}" if source else "validation")
-    return validate(
-        opened,
-        folder,
-        data=source,
-        ops=[op if isinstance(op, Op) else op_named(op) for op in ops or OPS],
-        repeats=repeats,
-        each_op=each_op,
-        limit=limit,
-        calibrate=calibrate,
-        workers=workers,
-        runtime=runtime,
-    )
+    chosen = [op if isinstance(op, Op) else op_named(op) for op in ops or OPS]
+    return validating.validate(opened, folder, source, chosen, repeats, each_op, limit, calibrate, workers, runtime)
 
 
-def explain(file: StrPath, run: Run | StrPath, out: StrPath, *, runtime: str = "auto") -> Verdict:
-    """Write a page that shows each person's probability over time, their faces and the predicted masks."""
-    from facetell.tasks.deepfake.explain import explain
+def load(runs: Runs, *, runtime: str = defaults.RUNTIME) -> Predictor:
+    """Load a run, several `runs` or a bundle as one model in this process. `runtime` is as for `submit`.
 
-    opened = _open(run)
-    if len(opened) > 1 or not isinstance(opened[0].task, Deepfake):
-        raise FacetellError(f"{run}: explain takes one deepfake run")
-    check_ensemble(opened)
-    with OutputFiles("page", [Path(out)], [Path(file)]).atomic(Path(out)) as scratch:
-        return explain(opened[0], opened[0].task, Path(file), scratch, choose_runtime(runtime))
-
-
-def morph(photos: Sequence[StrPath], runs: Runs, out: StrPath, *, size: int = 512, seconds: float = 1.5) -> Path:
-    """Write an MP4 or GIF of `size` pixels, in which each photo's face turns into the next over `seconds`."""
-    from facetell.tasks.keypoints.morph import morph
-
-    opened = _open(runs)
-    if opened[0].task.name != "keypoints":
-        raise FacetellError(
-            f"{opened[0].folder}: a morph needs a keypoint run, and this one is for {opened[0].task.name}"
-        )
-    morph(load(opened), _paths(photos), Path(out), size, seconds)
-    return Path(out)
-
-
-def load(runs: Runs, *, runtime: str = "auto") -> Predictor:
-    """Load a run, several runs or a bundle as one model, whose `predict` answers a file in this process."""
-    opened = _open(runs)
-    check_ensemble(opened)
+    >>> facetell.load("run").predict("clip.mp4").probability
+    """
+    check_ensemble(opened := _open(runs))
     return Predictor(opened, choose_runtime(runtime), core_count())
 
 
@@ -212,33 +148,58 @@ def submit(
     started: float | None = None,
     frames: int | None = None,
     span: float = 1.0,
-    timeout: float | str = DEFAULT_TIMEOUT,
+    timeout: float | str = defaults.TIMEOUT,
     workers: int | None = None,
-    runtime: str = "auto",
-    balanced: bool = False,
-) -> Summary:
-    """Answer files and folders of files, keeping `out` a complete submission throughout. Called again, it resumes.
+    runtime: str = defaults.RUNTIME,
+    **options: Any,
+) -> submitting.Summary:
+    """Answer many files with `runs`, keeping `out` a complete submission throughout. Called again, it resumes.
 
-    `budget` counts from this call, or from `started`, a `time.monotonic()`. `timeout` is per file.
-    A `span` under 1 takes frames from that first share of each keyframe interval alone, which is faster.
-    `balanced` is for attribution, where the test set is known to have equally many pictures of each class.
+    Args:
+        inputs: files, folders of them, or a CSV or XML file that lists them.
+        out: the CSV to write, or None to write nothing.
+        sample: a sample submission, whose rows and column names are followed.
+        budget: a time such as "9h". It counts from this call, or from `started`, a `time.monotonic()`.
+        frames: how many of each video. By default the run's setting.
+        span: under 1, frames come from that first share of each keyframe interval, which is faster.
+        timeout: the time after which one file is given up.
+        workers: the number of processes. By default one a core.
+        runtime: "auto", "onnx", "torch" or "cuda".
+        options: the task's own. Attribution takes `balanced`, to give every class equally many pictures.
+
+    >>> print(facetell.submit("test_videos", "run", "submission.csv", budget="9h"))
     """
-    opened = _open(runs)
-    if balanced and opened[0].task.name != "attribution":
-        raise FacetellError(f"a balanced assignment is for attribution, not for {opened[0].task.name}")
-    return submit_runs(
-        opened,
+    return submitting.submit(
+        opened := _open(runs),
         _paths(inputs),
         out=None if out is None else Path(out),
         sample=None if sample is None else Path(sample),
         deadline=_deadline(budget, time.monotonic() if started is None else started),
-        frames=frames,
-        span=span,
+        effort=default_effort(opened, frames, span),
         timeout=seconds(timeout),
         workers=workers,
         runtime=runtime,
-        revision=balance if balanced else None,
+        **options,
     )
+
+
+def explain(file: StrPath, run: Run | StrPath, out: StrPath, *, runtime: str = defaults.RUNTIME) -> Verdict:
+    """Write the page `out`, with what a deepfake `run` sees in `file`: each person over time, their faces and masks.
+
+    >>> facetell.explain("clip.mp4", "run", "report.html").probability
+    """
+    return explaining.explain(load(run, runtime=runtime), Path(file), Path(out))
+
+
+def morph(
+    photos: Paths, runs: Runs, out: StrPath, *, size: int = defaults.MORPH_SIZE, seconds: float = defaults.MORPH_SECONDS
+) -> Path:
+    """Write an MP4 or GIF of `size` pixels to `out`, in which each photo's face turns into the next over `seconds`.
+
+    >>> facetell.morph(["a.jpg", "b.jpg"], "keypoint_run", "morph.mp4")
+    """
+    morphing.morph(load(runs), _paths(photos), Path(out), size, seconds)
+    return Path(out)
 
 
 def bundle(
@@ -246,39 +207,49 @@ def bundle(
     out: StrPath,
     *,
     owner: str | None = None,
-    slug: str = "facetell-bundle",
+    slug: str = defaults.SLUG,
     competition: str | None = None,
-    pythons: Sequence[str] = KAGGLE_PYTHONS,
-    limit_mb: float = 1000,
-) -> Bundle:
+    pythons: Sequence[str] = defaults.KAGGLE_PYTHONS,
+    limit_mb: float = defaults.SIZE_LIMIT_MB,
+) -> bundling.Bundle:
     """Write `out`, a folder to upload as a Kaggle dataset, and beside it `out`-kernel, the notebook that uses it.
 
-    `owner` is the Kaggle user name. Wheels are fetched for each of `pythons`; with none, nothing is downloaded.
+    `owner` and `slug` name the dataset, and `competition` is attached to the notebook. Wheels are downloaded for each
+    of `pythons`. The size is reported against `limit_mb`.
+
+    >>> print(facetell.bundle("run", "bundle", owner="you", competition="deepfake-detection-challenge"))
     """
-    from facetell.engine.bundle import make_bundle
-
-    return make_bundle(_open(runs), Path(out), Names.checked(owner, slug, competition), pythons, limit_mb)
+    return bundling.make_bundle(_open(runs), Path(out), Names.checked(owner, slug, competition), pythons, limit_mb)
 
 
-def project_time(inputs: Paths, runs: Runs, files: int) -> Projection:
-    """Time the runs on a few of `inputs`, and project that to a test set of `files` on this machine."""
-    return project(_open(runs), _paths(inputs), files)
+def project_time(inputs: Paths, runs: Runs, files: int) -> submitting.Projection:
+    """Time `runs` on a few of `inputs`, and project that to a test set of `files` on this machine.
+
+    >>> facetell.project_time("test_videos", "run", 4000).hours
+    """
+    return submitting.project(_open(runs), _paths(inputs), files)
 
 
-def demo(task: str = "deepfake", *, out: StrPath) -> Summary:
-    """Make a small data set in `out`/data, train `out`/run on it and write `out`/submission.csv."""
+def demo(task: str = "deepfake", *, out: StrPath) -> submitting.Summary:
+    """Make a small data set for `task` in `out`/data, train `out`/run on it and write `out`/submission.csv.
+
+    >>> print(facetell.demo("attribution", out="demo"))
+    """
     folder = Path(out)
     check_folder(folder / "data", f"{task} demo")
     check_folder(folder / "run", "run")
-    claim_submission(tasks.recipe(task, "demo"), folder / "submission.csv", ())
+    submission = SubmissionFiles(tasks.recipe(task, "demo"), folder / "submission.csv")
     data = demo_data(task, out=folder / "data")
     run = train(task, data, folder / "run", recipe="demo", folds=[0])
     inputs, sample = find_in_mount(data) or (data, None)
-    return submit(inputs, run, folder / "submission.csv", sample=sample)
+    return submit(inputs, run, submission.out, sample=sample)
 
 
 def demo_data(task: str = "deepfake", *, out: StrPath) -> Path:
-    """Make the demo's data alone. A model trained on it says so whenever it is used."""
+    """Make the demo's data for `task` in the folder `out`. A model trained on it says so whenever it is used.
+
+    >>> facetell.train("keypoints", facetell.demo_data("keypoints", out="data"), "run", recipe="demo")
+    """
     tasks.recipe(task, "demo")  # refuses a task that has none
     claim_folder(Path(out), f"{task} demo")
     if not any(Path(out).glob("[!.]*")):  # what is there already stays as it is
@@ -300,10 +271,7 @@ def _paths(paths: Paths) -> list[Path]:
 def _open(runs: Runs) -> list[Run]:
     opened = []
     for run in [runs] if isinstance(runs, Run | str | PathLike) else runs:
-        if isinstance(run, Run):
-            opened.append(run.reopened())
-        else:
-            opened += [Run.open(file, tasks.task_type) for file in run_files(Path(run))]
+        opened += [run.reopened()] if isinstance(run, Run) else open_runs(Path(run))
     if not opened:
         raise FacetellError("no run was given")
     return opened

@@ -1,4 +1,4 @@
-"""The command line: arguments and messages."""
+"""The command line: arguments and messages. An option has the name of the Python function's argument."""
 
 import gc
 import io
@@ -6,15 +6,15 @@ import logging
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 import facetell
-from facetell import ranks
-from facetell.engine.kaggle import KAGGLE_PYTHONS
+from facetell import defaults, ranks
 from facetell.errors import FacetellError
+from facetell.machine import process_start
 
 app = typer.Typer(
     help="Face forensics: deepfake detection, source attribution and facial keypoints.",
@@ -30,6 +30,7 @@ Runs = Annotated[list[Path], Option("--run", help="A run's folder, or a bundle. 
 WorkerCount = Annotated[int | None, Option(help="Worker processes. By default one a core.")]
 Runtime = Annotated[str, Option(help="auto, onnx, torch or cuda.")]
 TaskName = Annotated[str, Argument(help="deepfake, attribution or keypoints.")]
+_PYTHONS = ",".join(defaults.KAGGLE_PYTHONS)
 Data = Annotated[Path, Argument(help="DFDC's layout, a folder with real/ and fake/, or a CSV.")]
 
 
@@ -46,7 +47,7 @@ def demo(
 def prepare(
     data: Data,
     out: Annotated[Path, Option(help="The cache's folder.")],
-    recipe: Recipe = "quick",
+    recipe: Recipe = defaults.RECIPE,
     settings: Settings = None,
     workers: WorkerCount = None,
 ) -> None:
@@ -59,35 +60,19 @@ def train(
     task: TaskName,
     data: Annotated[Path, Argument(help="A folder or a table of labelled data, or a face cache.")],
     out: Annotated[Path, Option(help="The run's folder.")],
-    recipe: Recipe = "quick",
+    recipe: Recipe = defaults.RECIPE,
     settings: Settings = None,
-    fold: Annotated[list[int] | None, Option(help="Train this fold's model. Repeatable; by default all.")] = None,
-    seed: Annotated[list[int] | None, Option(help="Train a model with this seed. Repeatable; by default 0.")] = None,
+    folds: Annotated[list[int] | None, Option("--fold", help="A fold to train. Repeatable; by default all.")] = None,
+    seeds: Annotated[list[int] | None, Option("--seed", help="A seed to train with. Repeatable; by default 0.")] = None,
     budget: Annotated[str | None, Option(help="End within this time, such as 30m. The schedule adapts.")] = None,
     unlabelled: Annotated[Path | None, Option(help="Attribution: pseudo-label these pictures, in stages.")] = None,
-    threshold: Annotated[list[float] | None, Option(help="One for each added stage. By default 0.9 and 0.8.")] = None,
+    thresholds: Annotated[list[float] | None, Option("--threshold", help="Of each added stage: 0.9 and 0.8.")] = None,
     final_recipe: Annotated[str | None, Option(help="Another recipe for the last stage.")] = None,
-    outlines: Annotated[
-        Path | None, Option(help="Deepfake: a keypoint run to outline faces for self-blending.")
-    ] = None,
+    outlines: Annotated[Path | None, Option(help="Deepfake: a keypoint run that guides self-blending.")] = None,
     processes: Annotated[int | None, Option(min=1, help="Train in this many. By default one a GPU.")] = None,
 ) -> None:
     """Train a model for each fold. Run it again to resume."""
-    run = facetell.train(
-        task,
-        data,
-        out,
-        recipe=recipe,
-        settings=_pairs(settings),
-        folds=fold,
-        seeds=seed,
-        budget=budget,
-        unlabelled=unlabelled,
-        thresholds=threshold,
-        final_recipe=final_recipe,
-        outlines=outlines,
-        processes=processes,
-    )
+    run = facetell.train(**dict[str, Any](locals(), settings=_pairs(settings)))
     typer.echo(f"{out} holds {len(run.members)} model(s)")
 
 
@@ -96,29 +81,16 @@ def validate(
     runs: Annotated[list[Path], Argument(help="Several runs are compared, with their ensemble.")],
     data: Annotated[Path | None, Option(help="Score this labelled data instead of the held-out folds.")] = None,
     out: Annotated[Path | None, Option(help="The report's folder. By default inside the first run.")] = None,
-    op: Annotated[list[str] | None, Option(help="Use this test op. Repeatable; by default all.")] = None,
-    repeats: Annotated[int, Option(help="Damaged copies of each item.")] = 5,
+    ops: Annotated[list[str] | None, Option("--op", help="Use this test op. Repeatable; by default all.")] = None,
+    repeats: Annotated[int, Option(help="Damaged copies of each item.")] = defaults.REPEATS,
     each_op: Annotated[bool, Option(help="Also score each op alone, and fewer frames a video.")] = True,
     limit: Annotated[int | None, Option(help="Score a random sample of this many items.")] = None,
     calibrate: Annotated[bool, Option(help="Fit the shrink factor out of fold and store it in the run.")] = True,
     workers: WorkerCount = None,
-    runtime: Runtime = "auto",
+    runtime: Runtime = defaults.RUNTIME,
 ) -> None:
     """Score runs as a test would, on damaged held-out files. Run it again to resume."""
-    typer.echo(
-        facetell.validate(
-            runs,
-            data=data,
-            out=out,
-            ops=op,
-            repeats=repeats,
-            each_op=each_op,
-            limit=limit,
-            calibrate=calibrate,
-            workers=workers,
-            runtime=runtime,
-        )
-    )
+    typer.echo(facetell.validate(**locals()))
 
 
 @app.command()
@@ -126,7 +98,7 @@ def explain(
     file: Annotated[Path, Argument(help="A video or a photo.")],
     run: Annotated[Path, Option(help="A run's folder.")],
     out: Annotated[Path, Option(help="The page to write.")] = Path("report.html"),
-    runtime: Runtime = "auto",
+    runtime: Runtime = defaults.RUNTIME,
 ) -> None:
     """Show what a run sees in one file."""
     verdict = facetell.explain(file, run, out, runtime=runtime)
@@ -142,28 +114,13 @@ def predict(
     budget: Annotated[str | None, Option(help="End within this time, such as 9h. The effort adapts.")] = None,
     frames: Annotated[int | None, Option(help="Frames a video. By default the run's setting.")] = None,
     span: Annotated[float, Option(help="Faster: read only this share of each keyframe interval.")] = 1.0,
-    timeout: Annotated[str, Option(help="Give up on one file after this time.")] = "5m",
+    timeout: Annotated[str, Option(help="Give up on one file after this time.")] = f"{defaults.TIMEOUT:g}s",
     workers: WorkerCount = None,
-    runtime: Runtime = "auto",
+    runtime: Runtime = defaults.RUNTIME,
     balanced: Annotated[bool, Option(help="Attribution: give every class equally many pictures.")] = False,
 ) -> None:
     """Answer videos or photos. Run it again to resume."""
-    from facetell.machine import process_start
-
-    summary = facetell.submit(
-        inputs,
-        runs,
-        out,
-        sample=sample,
-        budget=budget,
-        started=process_start(),
-        frames=frames,
-        span=span,
-        timeout=timeout,
-        workers=workers,
-        runtime=runtime,
-        balanced=balanced,
-    )
+    summary = facetell.submit(**locals(), started=process_start())
     if out is None:
         typer.echo(summary.text())
     typer.echo(summary, err=out is None)
@@ -174,8 +131,8 @@ def morph(
     photos: Annotated[list[Path], Argument(help="Two or more. The largest face of each is taken.")],
     runs: Runs,
     out: Annotated[Path, Option(help="An .mp4 or a .gif.")] = Path("morph.mp4"),
-    size: Annotated[int, Option(help="The video's side, in pixels.")] = 512,
-    seconds: Annotated[float, Option(help="From one face to the next.")] = 1.5,
+    size: Annotated[int, Option(help="The video's side, in pixels.")] = defaults.MORPH_SIZE,
+    seconds: Annotated[float, Option(help="From one face to the next.")] = defaults.MORPH_SECONDS,
 ) -> None:
     """Turn faces into each other, by a keypoint run's points."""
     typer.echo(f"Wrote {facetell.morph(photos, runs, out, size=size, seconds=seconds)}")
@@ -186,12 +143,10 @@ def bundle(
     runs: Runs,
     out: Annotated[Path, Option(help="The dataset's folder. The notebook goes beside it, in OUT-kernel.")],
     owner: Annotated[str | None, Option(help="Your Kaggle user name. By default from Kaggle's own settings.")] = None,
-    slug: Annotated[str, Option(help="The dataset's name on Kaggle.")] = "facetell-bundle",
+    slug: Annotated[str, Option(help="The dataset's name on Kaggle.")] = defaults.SLUG,
     competition: Annotated[str | None, Option(help="The competition to attach to the notebook.")] = None,
-    python: Annotated[str, Option(help="Fetch wheels for these Pythons. Empty fetches none.")] = ",".join(
-        KAGGLE_PYTHONS
-    ),
-    limit_mb: Annotated[float, Option(help="The competition's limit on size.")] = 1000,
+    python: Annotated[str, Option(help="Fetch wheels for these Pythons. Empty fetches none.")] = _PYTHONS,
+    limit_mb: Annotated[float, Option(help="The competition's limit on size.")] = defaults.SIZE_LIMIT_MB,
     time_on: Annotated[Path | None, Option(help="Time the bundle on a few of the files in this folder.")] = None,
     project: Annotated[int, Option(min=1, help="With --time-on, the number of files to project to.")] = 4000,
 ) -> None:
@@ -214,7 +169,7 @@ def _pairs(settings: list[str] | None) -> dict[str, str]:
 
 
 def main() -> None:
-    gc.set_threshold(20_000)  # importing torch makes millions of objects, and collections among them find nothing
+    gc.set_threshold(20_000)  # importing torch makes millions of objects, which garbage collection scans in vain
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for file names that are not UTF-8
     logging.basicConfig(format="%(message)s")
@@ -225,4 +180,4 @@ def main() -> None:
     except (FacetellError, OSError) as error:
         sys.exit(f"error: {error}")
     finally:
-        gc.freeze()  # nor would those at exit
+        gc.freeze()  # and would scan again at exit

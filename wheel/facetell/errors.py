@@ -42,6 +42,10 @@ class NoFaceError(ItemError):
     status = "no_face"
 
 
+# Any other status is of a failure that the user may mend without changing the file, so it is never remembered.
+FINAL_STATUSES = ("ok", NoFaceError.status)
+
+
 def unknown(kind: str, name: str, known: Iterable[str]) -> FacetellError:
     """The error for a misspelt name, which points to the nearest right one."""
     choices = sorted(known)

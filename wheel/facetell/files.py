@@ -1,4 +1,4 @@
-"""Finding, fingerprinting and safely writing files."""
+"""Hashing files, and writing them atomically."""
 
 import csv
 import errno
@@ -14,13 +14,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from facetell.errors import DiskFullError, MissingError, UnreadableError
+from facetell.errors import DiskFullError, FacetellError, MissingError, UnreadableError
 
 StrPath = str | os.PathLike[str]
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _FORMULA = re.compile(r"'*[-+=@\t\r]")
-_SKETCH_BYTES = 16_384
+_HASHED_BYTES = 16_384
 
 
 @contextmanager
@@ -51,6 +51,18 @@ def atomic(path: Path) -> Iterator[Path]:
 def write_json(path: Path, value: Any) -> None:
     with atomic(path) as scratch:
         scratch.write_text(json.dumps(value, indent=1) + "\n", encoding="utf-8")
+
+
+@contextmanager
+def versioned_json(path: Path, newest: int) -> Iterator[dict[str, Any]]:
+    """The fields of a stored format's JSON file. A field that the block misses or rejects means that it is damaged."""
+    try:
+        stored = json.loads(path.read_bytes())
+        if (version := stored.pop("format")) > newest:
+            raise FacetellError(f"{path}: format {version} needs a newer facetell")
+        yield stored
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise FacetellError(f"{path}: damaged ({type(error).__name__}: {error})") from None
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
@@ -86,7 +98,7 @@ def fingerprint(*values: Any) -> str:
 
 
 def stamp(path: Path) -> tuple[int, int] | None:
-    """What tells a changed file from the one seen before, without reading it. None for a missing file."""
+    """A file's size and modification time, which show a change without reading it. None for a missing file."""
     try:
         status = path.stat()
     except OSError:
@@ -94,12 +106,12 @@ def stamp(path: Path) -> tuple[int, int] | None:
     return status.st_size, status.st_mtime_ns
 
 
-def sketch(path: Path) -> str:
-    """Tells a changed file from a copy, whose stamp may differ too, by its size and a piece from its middle."""
+def partial_hash(path: Path) -> str:
+    """A hash of the size and of a piece from the middle. Unlike the stamp, it is the same for a copy."""
     size = path.stat().st_size
     with path.open("rb") as file:
-        file.seek(max(size - _SKETCH_BYTES, 0) // 2)
-        return fingerprint(size, hashlib.sha256(file.read(_SKETCH_BYTES)).hexdigest())
+        file.seek(max(size - _HASHED_BYTES, 0) // 2)
+        return fingerprint(size, hashlib.sha256(file.read(_HASHED_BYTES)).hexdigest())
 
 
 def require_content(path: Path) -> None:

@@ -7,17 +7,17 @@ import time
 from ctypes.util import find_library
 from functools import cache
 
-import psutil
-from loky import cpu_count
-
 from facetell import ranks
+from facetell.lazy import LazyModule
+
+loky, psutil, torch = map(LazyModule, ("loky", "psutil", "torch"))
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 
 
 def core_count() -> int:
     """Cores that this process may use, within its container's quota and beside the machine's other ranks."""
-    return max(1, int(cpu_count()) // ranks.on_this_machine()[1])
+    return max(1, int(loky.cpu_count()) // ranks.on_this_machine()[1])
 
 
 @cache
@@ -25,8 +25,6 @@ def gpu_count() -> int:
     # Importing torch takes seconds, so ask it only where there is a driver.
     if not (find_library("cuda") or find_library("nvcuda")):
         return 0
-    import torch
-
     return torch.cuda.device_count() if torch.cuda.is_available() else 0
 
 
@@ -46,7 +44,5 @@ def keep_freed_memory() -> None:
 @cache
 def keep_torch_usable_after_fork() -> None:
     """A forked child waits for ever for its parent's OpenMP threads, unless it runs torch on one thread."""
-    import torch
-
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))

@@ -15,6 +15,6 @@ class _Bar(tqdm):
 
 
 def progress(label: str, total: float, items: Iterable[Any] | None = None, **options: Any) -> tqdm:
-    """A bar that stays away from short jobs, and that redraws seldom where each drawing is kept."""
+    """A bar that appears only after two seconds, and is redrawn less often in a log or a notebook."""
     interval = 0.2 if sys.stderr.isatty() else 10
     return _Bar(items, label, total, mininterval=interval, delay=2, disable=not ranks.is_leader(), **options)

@@ -1,6 +1,6 @@
 """Work shared among the processes that `torchrun` or `accelerate launch` starts. Alone, all of this does nothing.
 
-Every rank runs the same code on a folder that they share. Functions that say "together" must be reached by all.
+Every rank runs the same code on a folder that they share. A function marked "collective" must be called by all.
 """
 
 import atexit
@@ -9,11 +9,19 @@ import secrets
 import time
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from facetell.lazy import LazyModule
+
+if TYPE_CHECKING:
+    import torch
+    import torch.distributed as dist
+else:
+    torch, dist = LazyModule("torch"), LazyModule("torch.distributed")
 
 Value = TypeVar("Value")
 
-_PATIENCE = timedelta(days=7)  # one rank's share of a data set may take hours longer than another's
+_TIMEOUT = timedelta(days=7)  # one rank's share of a data set may take hours longer than another's
 
 
 def rank() -> int:
@@ -34,16 +42,14 @@ def on_this_machine() -> tuple[int, int]:
 
 
 def own(items: Sequence[Value]) -> Sequence[Value]:
-    """This rank's share. All must pass the same items."""
+    """This rank's share of the items. All must pass the same items."""
     return items if count() == 1 else items[rank() :: count()]
 
 
 def gathered(value: Value = None) -> list[Value]:  # type: ignore[assignment]
-    """Together: wait for every rank, and give each one's value."""
+    """Collective: wait for every rank, and give each one's value."""
     if count() == 1:
         return [value]
-    import torch.distributed as dist
-
     if not dist.is_initialized():
         _join()
     values: list[Any] = [None] * count()
@@ -52,25 +58,22 @@ def gathered(value: Value = None) -> list[Value]:  # type: ignore[assignment]
 
 
 def merged(part: dict[Any, Value]) -> dict[Any, Value]:
-    """Together: every rank's entries."""
+    """Collective: every rank's entries."""
     return {key: value for entries in gathered(part) for key, value in entries.items()}
 
 
 def _join() -> None:
-    import torch
-    import torch.distributed as dist
-
-    store, _, _ = next(dist.rendezvous("env://", rank(), count(), timeout=_PATIENCE))
-    store.set_timeout(_PATIENCE)
+    store, _, _ = next(dist.rendezvous("env://", rank(), count(), timeout=_TIMEOUT))
+    store.set_timeout(_TIMEOUT)
     # torchrun's store outlives a restart, and with it the addresses of ranks that are dead.
     fresh = dist.PrefixStore(_name_this_start(store), store)
     backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
-    dist.init_process_group(backend, timeout=_PATIENCE, world_size=count(), rank=rank(), store=fresh)
+    dist.init_process_group(backend, timeout=_TIMEOUT, world_size=count(), rank=rank(), store=fresh)
     atexit.register(dist.destroy_process_group)
 
 
 def _name_this_start(store: Any) -> str:
-    """A new name, which the leader tells each living rank. Counts of restarts will not do: nodes disagree on them."""
+    """A random name that the leader hands to each living rank. A restart count will not do: nodes disagree on it."""
     mine = secrets.token_hex(8)
     if not is_leader():
         store.set(f"asks/{rank()}", mine)

@@ -13,13 +13,13 @@ from scipy.optimize import linear_sum_assignment
 
 import facetell
 from facetell import tasks
-from facetell.engine import train
-from facetell.engine.predictor import Predictor
+from facetell.engine.inference.predictor import Predictor
 from facetell.engine.run import Run
-from facetell.tasks.attribution.answer import balance
+from facetell.engine.training.batches import Samples
+from facetell.tasks.attribution.balance import balance
 from facetell.tasks.attribution.demo import make_data
-from facetell.tasks.attribution.stages import Pool, _pseudo_labelled, aligned, unseen_pictures
-from facetell.tasks.attribution.views import view_picture
+from facetell.tasks.attribution.inference import view_picture
+from facetell.tasks.attribution.pseudo_labels import Pool, _pseudo_labelled, aligned, unseen_pictures
 
 TASK = tasks.recipe("attribution", "demo", {"classes": "a,b,c", "labels": "0,1,2"})
 
@@ -34,15 +34,20 @@ def data(tmp_path_factory):
 @pytest.fixture(scope="module")
 def staged(data, tmp_path_factory):
     """A run of two stages and two folds, and the rows that each of its models trained on."""
-    seen, fit = [], train.fit
+    seen = []
+
+    def recording(task, rows, **options):
+        seen.extend([rows] * options["augment"])
+        return Samples(task, rows, **options)
+
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(
-            train, "fit", lambda task, trainee, rows, *a, **k: seen.append(rows) or fit(task, trainee, rows, *a, **k)
-        )
+        patch.setattr("facetell.engine.training.trainer.Samples", recording)
+        patch.setitem(TASK.recipes, "wider", TASK.recipes["demo"] | {"size": 56})
         options = {
             "settings": {"folds": 2, "epochs": 8, "align": False},
             "unlabelled": data / "test.csv",
             "thresholds": [0.32],
+            "final_recipe": "wider",
         }
         folder = tmp_path_factory.mktemp("staged")
         run = facetell.train("attribution", data, folder, recipe="demo", **options)
@@ -52,7 +57,8 @@ def staged(data, tmp_path_factory):
 
 def test_each_student_learns_what_its_own_folds_teacher_was_sure_of(staged, data):
     run, seen = staged
-    teacher = Run.open(run.folder / "stage1", tasks.task_type)
+    teacher = Run.open(run.folder / "stage1")
+    assert [(each.recipe, each.task.size) for each in (teacher, run)] == [("demo", 48), ("wider", 56)]
     assert len(seen) == 4
     for member, labelled, both in zip(teacher.members, seen[:2], seen[2:], strict=True):
         alone = Predictor([replace(teacher, members=(member,))], "onnx", 1)
@@ -73,7 +79,7 @@ def test_aligning_undoes_a_lean_towards_one_class():
 
 
 def test_a_teacher_that_sees_one_class_everywhere_passes_nothing_on(staged, data, tmp_path):
-    teacher = Run.open(shutil.copytree(staged[0].folder / "stage1", tmp_path / "teacher"), tasks.task_type)
+    teacher = Run.open(shutil.copytree(staged[0].folder / "stage1", tmp_path / "teacher"))
     sure = Path(staged[1][2].query("pseudo").nlargest(1, "probability")["path"].item())
     (tmp_path / "pool").mkdir()
     for number in range(4):
@@ -85,11 +91,8 @@ def test_a_teacher_that_sees_one_class_everywhere_passes_nothing_on(staged, data
 def test_a_pseudo_labelled_picture_is_not_augmented(staged):
     run, seen = staged
     rows = seen[2].groupby("pseudo").head(1)
-    samples = replace(run.task, crops=0).samples(rows, augment=True)
-    kinds = [
-        len({samples.draw(row, 0, np.random.default_rng(seed))["pixels"].tobytes() for seed in range(8)})
-        for row in (0, 1)
-    ]
+    samples = Samples(replace(run.task, crops=0), rows, augment=True)
+    kinds = [len({samples[row, epoch]["pixels"].tobytes() for epoch in range(8)}) for row in (0, 1)]
     assert kinds[0] > 2
     assert kinds[1] == 1
 
@@ -142,7 +145,9 @@ def test_mixing_moves_labels_with_pixels_and_spares_pseudo_labelled_pictures(alp
         return (shares[-1] + 1e-9).log()
 
     torch.manual_seed(1)
-    loss = replace(TASK, mix=1, label_smoothing=0, **{"mixup": 5, "cutmix": 5} | alphas).loss(network, batch)["loss"]
+    loss = replace(TASK, mix=1, label_smoothing=0, **{"mixup": 5.0, "cutmix": 5.0} | alphas).loss(network, batch)[
+        "loss"
+    ]
     assert (shares[0][:8].max(dim=1).values < 1).sum() >= 6
     assert (shares[0][8:].max(dim=1).values == 1).all()
     assert loss.item() == pytest.approx(torch.special.entr(shares[0]).sum(dim=1).mean().item(), abs=1e-4)
@@ -153,7 +158,7 @@ def test_labelled_pictures_are_known_by_their_content(staged, data, tmp_path):
     for row in labelled.head(8).itertuples():
         (copies / str(row.y)).mkdir(parents=True, exist_ok=True)
         Image.open(data / row.path).resize((80, 80)).save(copies / f"{row.y}/{row.ID}.jpg", quality=80)
-    task, table = tasks.recipe("attribution", "demo").gather(data, tmp_path / "cache")
+    task, table = tasks.recipe("attribution", "demo").training_data(data, tmp_path / "cache")
     assert len(unseen_pictures(task, copies, table, tmp_path / "cache").leaks) == 8
 
     run = shutil.copytree(staged[0].folder, tmp_path / "run")

@@ -12,9 +12,10 @@ from PIL import Image
 
 import facetell
 from facetell import tasks
-from facetell.media.encode import write_video
-from facetell.media.images import cut, square_around
-from facetell.media.portrait import portrait
+from facetell.engine.training.batches import Samples
+from facetell.media.pictures.images import cut, square_around
+from facetell.media.pictures.portrait import portrait
+from facetell.media.video.encode import write_video
 from facetell.tasks.deepfake.demo import clip
 from facetell.tasks.deepfake.entry import Entry
 
@@ -122,7 +123,7 @@ def test_ready_made_crops_are_told_from_photos_and_set_the_margin(margin, pictur
         Image.fromarray(cut(portrait(), square_around(box, margin))).save(tmp_path / name)
     (tmp_path / "c.jpg").write_text("the fake's original, damaged")
     (tmp_path / "labels.csv").write_text("path,label,original\na.png,0,\nb.jpg,0,\nc.jpg,0,\nc.png,1,c.jpg")
-    task, table = tasks.recipe("deepfake", "demo").gather(tmp_path / "labels.csv", tmp_path / "cache")
+    task, table = tasks.recipe("deepfake", "demo").training_data(tmp_path / "labels.csv", tmp_path / "cache")
     assert (task.pictures, len(table), task.mask_weight) == (pictures, 3, 0)
     assert task.margin == pytest.approx(0.4 if pictures == "crops" else 0.7, abs=0.1)
 
@@ -134,7 +135,7 @@ def test_a_cache_is_not_trained_on_once_its_source_or_a_setting_has_changed(tmp_
         Image.fromarray(portrait()).save(data / f"{name}.png")
     (data / "labels.csv").write_text(labels.format("real"))
     cache = facetell.prepare(data / "labels.csv", tmp_path / "cache", recipe="demo", settings={"pictures": "photos"})
-    gather = partial(tasks.recipe("deepfake", "demo").gather, cache.folder, tmp_path)
+    gather = partial(tasks.recipe("deepfake", "demo").training_data, cache.folder, tmp_path)
     with pytest.raises(facetell.FacetellError, match=r"has cache_margin=1\.0, not 2"):
         facetell.train("deepfake", cache.folder, tmp_path / "run", recipe="demo", settings={"cache_margin": 2})
     (data / "labels.csv").write_text("path,label,group\na.png,real,x\nb.png,fake,x\nc.png,real,y\nd.png,real,z")
@@ -157,9 +158,9 @@ def test_a_cache_stored_by_the_first_release_opens(cache, tmp_path):
         '{"format": 1, "detector": "mtcnn", "frames": 6, "margin": 1.0, "crop_margin": null}'
     )
     pd.read_json(old / "index.json").drop(columns=["stamp", "sketch"]).to_json(old / "index.json", orient="records")
-    task, table = tasks.recipe("deepfake", "demo").gather(old, tmp_path)
+    task, table = tasks.recipe("deepfake", "demo").training_data(old, tmp_path)
     assert len(table) == len(cache.index())
-    assert task.samples(table, augment=False).draw(0, 0, np.random.default_rng(0))["pixels"].any()
+    assert Samples(task, table, augment=False)[0, 0]["pixels"].any()
 
 
 def test_a_fakes_original_is_found_under_any_name_even_one_in_latin_1(tmp_path):

@@ -11,11 +11,12 @@ from PIL import Image
 
 import facetell
 from facetell import FacetellError, tasks
-from facetell.media.mesh import Mesh
+from facetell.engine.training.batches import Samples
 from facetell.media.ops import OPS, Op
+from facetell.media.pictures.mesh import Mesh
+from facetell.tasks.deepfake.training import Outliner
+from facetell.tasks.keypoints.data import extent
 from facetell.tasks.keypoints.demo import face
-from facetell.tasks.keypoints.outline import Outliner
-from facetell.tasks.keypoints.sources import extent
 
 
 @pytest.fixture(scope="module")
@@ -46,9 +47,9 @@ def dots(tmp_path_factory):
 )
 def test_points_stay_on_their_pixels_and_swap_in_a_mirror(dots, seed, frame):
     settings = {"mirror": [1, 0, *range(2, 20)], "occlusion": 0, "test_ops": 0.5, **frame}
-    task, table = tasks.recipe("keypoints", "demo", settings).gather(dots, dots / f".{len(frame)}")
+    task, table = tasks.recipe("keypoints", "demo", settings).training_data(dots, dots / f".{len(frame)}")
     geometric = replace(task, held_out_ops=[name for name, op in OPS.items() if not op.moves_pixels])
-    sample = geometric.samples(table, augment=True).draw(0, 0, np.random.default_rng(seed))
+    sample = Samples(geometric, table, augment=True, seed=seed)[0, 0]
     moments = [cv2.moments((sample["pixels"][..., channel] - 30.0).clip(0)) for channel in (0, 1)]
     found = sorted((moment["m10"] / moment["m00"], moment["m01"] / moment["m00"]) for moment in moments)
     assert (sample["points"][:2] + 0.5) * task.shape - 0.5 == pytest.approx(np.array(found), abs=0.35)
@@ -130,15 +131,14 @@ def test_a_warp_carries_points_to_their_places_and_leaves_no_hole(one, other):
     assert np.median(np.abs(warped[y, x] - 1 - start)) < 0.6
 
 
-def test_self_blending_follows_a_keypoint_runs_outline(points_run, trained):
-    task, table = tasks.recipe("deepfake", "demo", {"self_blend": 0.999, "size": 128}).gather(
+def test_self_blending_follows_a_keypoint_runs_outline(points_run, trained, tmp_path):
+    task, table = tasks.recipe("deepfake", "demo", {"self_blend": 0.999, "size": 128}).training_data(
         trained / "cache", trained
     )
-    real, outliner = table[table["target"] == 0], Outliner(points_run)
-    samples = task.samples(real.assign(outliner=[outliner] * len(real)), augment=True)
-    drawn = samples.draw(0, 0, np.random.default_rng(0))
+    real, outliner = table[table["target"] == 0], Outliner(task, points_run)
+    drawn = Samples(task, outliner.added_to(real), augment=True)[0, 0]
     points = pickle.loads(pickle.dumps(outliner))(drawn["pixels"], np.array([32, 26, 96, 102]))
     hull = cv2.fillConvexPoly(np.zeros((128, 128), np.uint8), cv2.convexHull(points.astype(np.int32)), 1)
     assert (hull & drawn["mask"]).sum() / (hull | drawn["mask"]).sum() > 0.88
     with pytest.raises(FacetellError, match="need a keypoint run"):
-        facetell.train("deepfake", ".", "o", settings={"self_blend": 0.5}, outlines=trained)
+        facetell.train("deepfake", ".", tmp_path, settings={"self_blend": 0.5}, outlines=trained)

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from facetell.engine.task import Task
+from facetell.engine.task import TASKS, Task
 from facetell.errors import FacetellError
-from facetell.files import fingerprint, sha256, write_json
+from facetell.files import fingerprint, sha256, versioned_json, write_json
+from facetell.lazy import LazyModule
 
 FORMAT = 1
+BUNDLE_FORMAT = 1
+MANIFEST_FILE = "facetell-bundle.json"  # a bundle's runs, and the hash of each of its files
 RUN_FILE = "run.json"
-FOLDS_FILE = "folds.csv"
 LOG_FILE = "log.csv"
 
 
@@ -34,8 +35,14 @@ class Member:
 
 @dataclass(frozen=True)
 class Run:
+    """A folder of trained models. `facetell.train` returns one, and every function that takes a run's path takes it.
+
+    >>> run = facetell.train("deepfake", "DATA", "run", folds=[0])
+    >>> run.folder.name, len(run.members), run.task.encoder
+    """
+
     folder: Path
-    task: Task
+    task: Task  # with every setting
     recipe: str
     data: str  # a fingerprint of the table that it trains on
     members: tuple[Member, ...]
@@ -45,27 +52,24 @@ class Run:
     file_name: str = field(default=RUN_FILE, compare=False)
 
     @classmethod
-    def open(cls, path: Path, task_type: Callable[[str], Callable[..., Task]]) -> Run:
-        """Read a run from its folder or its JSON file. `task_type` gives the class for a task's name."""
+    def open(cls, path: Path) -> Run:
+        """Read a run from its folder or its JSON file. Its task's class must have been imported."""
         file = path / RUN_FILE if path.is_dir() else path
         if not file.exists():
             raise FacetellError(f"{path}: not a run ({f'it has no {RUN_FILE}' if path.exists() else 'no such folder'})")
-        try:
-            stored = json.loads(file.read_text(encoding="utf-8"))
-            if stored["format"] > FORMAT:
-                raise FacetellError(f"{file}: format {stored['format']} needs a newer facetell")
-            task = task_type(stored["task"])(**stored["settings"])
+        with versioned_json(file, FORMAT) as stored:
+            if stored["task"] not in TASKS:
+                raise FacetellError(f"{file}: first import the module that defines its task, {stored['task']!r}")
+            task = TASKS[stored["task"]].from_settings(stored["settings"])
             members = tuple(Member(**member) for member in stored["models"])
             details = {key: stored[key] for key in ("recipe", "data", "hashes", "notice")}
             return cls(
                 file.parent.absolute(), task, members=members, ops=stored.get("ops"), file_name=file.name, **details
             )
-        except (KeyError, TypeError, ValueError) as error:
-            raise FacetellError(f"{file}: damaged ({type(error).__name__}: {error})") from None
 
     def reopened(self) -> Run:
         """The run as it is on disk now. Validation or another training may have changed it."""
-        return Run.open(self.folder / self.file_name, lambda _: type(self.task))
+        return Run.open(self.folder / self.file_name)
 
     def save(self) -> None:
         described: dict[str, Any] = {
@@ -88,7 +92,7 @@ class Run:
         return replace(self, members=(*others, member), hashes=self.hashes | hashes)
 
     def with_shrink(self, shrink: float) -> Run:
-        return replace(self, task=replace(self.task, shrink=shrink))
+        return replace(self, task=self.task.with_settings({"shrink": shrink}))
 
     def update(self, change: Callable[[Run], Run]) -> Run:
         """Change the run as it is on disk, where another process may have added a model since it was opened."""
@@ -115,8 +119,17 @@ class Run:
         return fingerprint(self.task.name, asdict(self.task) | {"shrink": None}, weights, sorted(self.hashes.values()))
 
 
-def locked(folder: Path) -> AbstractContextManager:
-    """Folds of one run may train side by side, such as one on each GPU."""
-    from filelock import FileLock
+def open_runs(path: Path) -> list[Run]:
+    """The runs of a bundle, or the one run at the path. Each goes on to check its own weights."""
+    if not (path / MANIFEST_FILE).is_file():
+        return [Run.open(path)]
+    with versioned_json(path / MANIFEST_FILE, BUNDLE_FORMAT) as manifest:
+        for name in manifest["runs"]:
+            if not (path / name).is_file() or sha256(path / name) != manifest["hashes"][name]:
+                raise FacetellError(f"{path / name}: missing, or changed since the bundle was made")
+        return [Run.open(path / name) for name in manifest["runs"]]
 
-    return FileLock(folder / ".lock")
+
+def locked(folder: Path) -> AbstractContextManager:
+    """The lock on a run's files. Its folds may train side by side, such as one on each GPU."""
+    return LazyModule("filelock").FileLock(folder / ".lock")

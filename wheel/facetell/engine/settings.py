@@ -1,41 +1,67 @@
-"""Turn what users type into typed settings."""
+"""The types of the settings that several tasks have, and the settings of training."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import asdict, replace
-from typing import Any, TypeVar
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
 
-from pydantic import ValidationError
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+)
 
-from facetell.engine.task import Task
-from facetell.errors import FacetellError, unknown
-
-AnyTask = TypeVar("AnyTask", bound=Task)
+from facetell.errors import FacetellError
+from facetell.media.ops import op_named
 
 _SECONDS = {"h": 3600, "m": 60, "s": 1, "": 1}
 _NUMBER = r"\d+(?:\.\d+)?"
 
 
-def flatten(task: Task) -> dict[str, Any]:
-    """Every setting by its own name, the trainer's included."""
-    settings = asdict(task)
-    training = settings.pop("training")
-    return settings | training
+def _listed(value: Any) -> Any:
+    return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
 
 
-def override(task: AnyTask, changes: Mapping[str, Any]) -> AnyTask:
-    """The task with some settings changed. Values may be text, as on a command line."""
-    known = flatten(task)
-    for name in changes:
-        if name not in known:
-            raise unknown("setting", name, known)
-    for_trainer = {name: value for name, value in changes.items() if hasattr(task.training, name)}
-    own = {name: value for name, value in changes.items() if name not in for_trainer}
-    try:
-        return replace(task, training=replace(task.training, **for_trainer), **own)
-    except ValidationError as error:
-        problems = (f"{problem['loc'][0]}={problem['input']}: {problem['msg']}" for problem in error.errors())
-        raise FacetellError(f"bad setting {'; '.join(problems)}") from None
+def _known_ops(names: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(op_named(name).name for name in names)
+
+
+Colour = Annotated[tuple[float, ...], BeforeValidator(_listed), Field(min_length=3, max_length=3)]
+Counts = Annotated[tuple[PositiveInt, ...], BeforeValidator(_listed), Field(min_length=1)]
+Detector = Literal["yunet", "retinaface", "mtcnn"]
+Indices = Annotated[tuple[NonNegativeInt, ...], BeforeValidator(_listed)]
+Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+OpNames = Annotated[Names, AfterValidator(_known_ops)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Side = Annotated[int, Field(ge=32, le=2048)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Training:
+    """docs/settings.md describes each of these."""
+
+    folds: PositiveInt = 5
+    held_out: Annotated[float, Field(ge=0, lt=1)] = 0.0  # the share of groups that a single fold holds out
+    epochs: PositiveInt | None = None
+    samples: PositiveInt = 40_000  # about how many to show, where epochs is not set
+    batch_size: PositiveInt = 32
+    accumulate: PositiveInt = 1  # batches per optimiser step
+    optimizer: Literal["adamw", "radam"] = "adamw"
+    learning_rate: PositiveFloat = 1e-3
+    weight_decay: NonNegativeFloat = 0.01
+    schedule: Literal["cosine", "plateau"] = "cosine"
+    ema: Annotated[float, Field(ge=0, lt=1)] = 0.0  # the decay of a moving average of the weights, which is then kept
+
+    @property
+    def holds_out(self) -> bool:
+        return self.folds > 1 or self.held_out > 0
+
+    def epochs_for(self, items: int) -> int:
+        """If `epochs` is not set, enough to show about `samples`, so that small and large sets take similar times."""
+        return self.epochs or min(max(round(self.samples / items), 3), 40)
 
 
 def seconds(duration: float | str) -> float:

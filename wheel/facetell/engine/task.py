@@ -1,66 +1,40 @@
-"""What the engine needs from a task."""
+"""The base class of every task. docs/architecture.md shows a whole new one."""
 
 from __future__ import annotations
 
-import math
+import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 
 import numpy as np
+from pydantic import ConfigDict, TypeAdapter, ValidationError
 
-from facetell.engine.training import Training
-from facetell.errors import FacetellError
-from facetell.media.ops import Damage, Op
+from facetell.engine.data.inventory import LeftOut, is_picture_file, notice_in
+from facetell.engine.data.items import Item, ItemsById, read_listing
+from facetell.engine.data.submission import SubmissionRows, follow_sample
+from facetell.engine.settings import Colour, Detector, OpNames, Share, Side, Training
+from facetell.errors import FacetellError, unknown
+from facetell.files import stamp
+from facetell.lazy import lazy_modules
+from facetell.media.faces.weights import detector_files, detector_packages
+from facetell.media.ops import Damage, Op, mixed
+from facetell.media.pictures.images import read_image, shrink
+from facetell.outputs import claim_folder
 
 if TYPE_CHECKING:
     from pandas import DataFrame
     from torch import Tensor, nn
 
-    from facetell.engine.data.inventory import LeftOut
-    from facetell.engine.findings import Findings
-    from facetell.engine.run import Run
-    from facetell.engine.trial import Trial
+    from facetell.engine.data import checks, groups
+    from facetell.models import encoder as encoders
+else:
+    checks, groups, encoders = lazy_modules("facetell", "engine.data.checks engine.data.groups models.encoder")
 
 Network = Callable[[np.ndarray], np.ndarray]  # (N, height, width, 3) uint8 → (N, outputs)
-
-
-class Box(NamedTuple):
-    x0: float
-    y0: float
-    x1: float
-    y1: float
-
-    @classmethod
-    def checked(cls, edges: Sequence[Any], where: str) -> Box:
-        try:
-            box = cls(*map(float, edges))
-        except (TypeError, ValueError):
-            raise FacetellError(f"{where}: a box is four numbers, x0 y0 x1 y1, not {edges}") from None
-        if not (all(map(math.isfinite, box)) and box.x0 < box.x1 and box.y0 < box.y1):
-            raise FacetellError(f"{where}: the box ({box}) has no area. It runs x0 y0 x1 y1")
-        return box
-
-    def __str__(self) -> str:
-        return " ".join(f"{edge:.7g}" for edge in self)
-
-
-ANYWHERE = Box(0, 0, 1e6, 1e6)
-
-
-class Item(NamedTuple):
-    """What gets one answer: a file, or one face in it."""
-
-    path: Path
-    box: Box | None = None  # the face, which then need not be found
-    near: Box | None = None  # of the faces that are found, the one that is most like this
-
-    @classmethod
-    def of(cls, row: Any) -> Item:
-        """From a table's row, which holds boxes as text if it has any."""
-        texts = (getattr(row, column, "") for column in ("box", "near"))
-        return cls(Path(row.path), *(Box.checked(text.split(), row.id) if text else None for text in texts))
+TASKS: dict[str, type[Task]] = {}  # every subclass that has a `name` of its own
 
 
 @dataclass(frozen=True, order=True)
@@ -72,124 +46,249 @@ class Effort:
     models: int
 
 
-class Views(Protocol):
+@dataclass(frozen=True)
+class Views:
     """What a network is shown of one item."""
 
-    @property
-    def pixels(self) -> np.ndarray:
-        """(N, height, width, 3) uint8 RGB."""
-
-    @property
-    def counts(self) -> Mapping[str, int]:
-        """Figures for the report."""
+    pixels: np.ndarray  # (N, height, width, 3) uint8 RGB
+    counts: Mapping[str, int] = field(default_factory=dict)  # columns for the submission's report
 
 
-class Answer(Protocol):
-    @property
+@dataclass(frozen=True)
+class Draw:
+    """All that a training sample may depend on, beside its row."""
+
+    rng: np.random.Generator  # seeded by the run's seed, the epoch and the row
+    epoch: int = 0
+    augment: bool = False  # false for held-out samples
+    ops: Sequence[Op] = ()  # the test ops that training may use
+
+    def damage(self, share: float) -> Damage:
+        """A random mix of test ops for that share of augmented samples, and no ops for the rest."""
+        return mixed(self.ops, self.rng) if self.augment and self.rng.random() < share else Damage((), 0)
+
+
+class Answer:
+    """A task's result for one item."""
+
     def cells(self) -> Sequence[Any]:
-        """What a submission holds for the item, beside ids."""
+        """What a submission holds for the item, beside its id."""
+        raise NotImplementedError
 
-    @property
     def details(self) -> Sequence[Mapping[str, Any]]:
-        """Rows for the file that the task names in `details`."""
+        """Rows for the side file that the task names in `details_file`."""
+        return ()
 
-    @property
     def shown(self) -> Sequence[Mapping[str, Any]]:
-        """Rows for a person to read, where the cells would not do."""
+        """Rows to print for a person, if the task has details."""
+        return self.details()
 
 
-class Samples(Protocol):
-    def __len__(self) -> int: ...
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    """A frozen dataclass of settings, with the methods by which the engine trains a model and asks it.
 
-    def draw(self, index: int, epoch: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
-        """One training sample. All that is random about it comes from `rng`."""
+    A subclass sets `name` and writes `list_items`, `draw`, `network`, `loss`, `fallback` and `answer`. `Classifier`
+    has all but the first. CPU workers import its module, so it should import torch and pandas only on first use.
+    """
 
+    __pydantic_config__ = ConfigDict(extra="forbid", allow_inf_nan=False)
 
-class Task(Protocol):
-    """A frozen dataclass of settings with these methods. Importing its module must not import torch."""
-
-    __dataclass_fields__: ClassVar[dict[str, Any]]
     name: ClassVar[str]
-    inferred: ClassVar[frozenset[str]]  # the settings that `gather` may change
-    columns: ClassVar[tuple[str, ...]]  # of a submission, the id first
-    answers_faces: ClassVar[bool]  # then items may have boxes, and a submission has a numbered row for each cell
-    details: ClassVar[str]  # X.csv gets X.DETAILS.csv beside it, unless this is empty
-    caveat: ClassVar[str]  # what a person who reads an answer should know
+    recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {"quick": {}}  # named changes to the default settings
+    inferred: ClassVar[tuple[str, ...]] = ("mean", "std")  # the settings that `training_data` may change
+    columns: ClassVar[tuple[str, ...]] = ("id", "answer")  # of a submission
+    item_columns: ClassVar[tuple[str, ...]] = ()  # of the table, which `item` needs beside the path
+    details_file: ClassVar[str] = ""  # X.csv gets X.DETAILS_FILE.csv beside it
+    caveat: ClassVar[str] = ""  # printed under the answers
 
-    @property
-    def training(self) -> Training: ...
-    @property
-    def frames(self) -> int: ...
-    @property
-    def shrink(self) -> float: ...
+    encoder: str = "mobilenetv3_large_100.ra_in1k"
+    pretrained: bool = True
+    size: Side = 160
+    mean: Colour | None = None
+    std: Colour | None = None
+    test_ops: Share = 0.5
+    held_out_ops: OpNames = ()
+    training: Training = Training()
+
+    # Without annotations these are no settings, but a subclass may make them so.
+    frames = 1
+    shrink = 1.0
+    classes = tuple[str, ...]()
+    detector = cast(Detector | None, None)
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            TASKS[cls.name] = cls
+
+    # Settings
+
+    @classmethod
+    def from_settings(cls, settings: Mapping[str, Any]) -> Self:
+        """The task with these fields, checked. Values may be text, as on a command line."""
+        return TypeAdapter(cls).validate_python(settings)
+
+    @classmethod
+    def from_recipe(cls, name: str) -> Self:
+        if name not in cls.recipes:
+            raise unknown(f"{cls.name} recipe", name, cls.recipes)
+        return cls(**cls.recipes[name])
+
+    def settings(self) -> dict[str, Any]:
+        """Every setting by its own name, those of `training` included."""
+        own = {each.name: getattr(self, each.name) for each in fields(self) if each.name != "training"}
+        return own | asdict(self.training)
+
+    def with_settings(self, changes: Mapping[str, Any] | None) -> Self:
+        settings = self.settings() | dict(changes or {})
+        if misspelt := settings.keys() - self.settings().keys():
+            raise unknown("setting", min(misspelt), self.settings())
+        training = {each.name: settings.pop(each.name) for each in fields(Training)}
+        try:
+            return self.from_settings(settings | {"training": training})
+        except ValidationError as error:
+            problems = [
+                (each["loc"][each["loc"][0] == "training"], each["input"], each["msg"]) for each in error.errors()
+            ]
+            raise FacetellError("bad setting " + "; ".join("{}={}: {}".format(*each) for each in problems)) from None
+
+    def with_normalisation(self) -> Self:
+        """The task with the encoder's own `mean` and `std`, unless they are set."""
+        published = encoders.published_config(self.encoder)
+        return self.with_settings({"mean": self.mean or published.mean, "std": self.std or published.std})
 
     @property
     def shape(self) -> tuple[int, int]:
         """The width and height of the network's input."""
+        return self.size, self.size
 
     @property
-    def classes(self) -> tuple[str, ...]:
-        """Empty if targets are not classes."""
+    def ensemble_key(self) -> Hashable:
+        """Runs can be ensembled only if this is equal."""
+        return self.classes
 
-    @property
-    def meaning(self) -> Hashable:
-        """Of a score. Runs that agree on this can be averaged."""
+    # Data
 
     def accepts(self, path: Path) -> bool:
-        """Whether a file in a folder is of the kind that it reads."""
+        """Whether a file in a folder is of a kind that the task reads."""
+        return is_picture_file(path)
 
-    def gather(self, data: Path, cache: Path) -> tuple[Self, DataFrame]:
-        """The task with all that the data decides filled in, and the data's table.
+    def list_items(self, data: Path, left_out: LeftOut, *, test: bool) -> DataFrame:
+        """A table of labelled files: `id`, `path`, `target`, and optionally `group` and columns of the task's own.
 
-        Its columns are id, path, target, group, `version` (which changes with the item), `notice` (what a model that
-        learns from the item must say when it is used, or nothing) and any of the task's own. It may have
-        `box` and `near` for `Item.of`, and a `fold` where the data set prescribes one.
+        `test` is true for `validate --data`. Files that are not used go into `left_out`.
         """
+        raise NotImplementedError
 
-    def labelled(self, data: Path, left_out: LeftOut) -> DataFrame:
-        """The id, path and target of labelled raw files, with the columns that `assign_groups` takes."""
+    def training_data(self, data: Path, cache: Path) -> tuple[Self, DataFrame]:
+        """The task with the settings that the data decides, and the table of readable items with their groups.
 
-    def samples(self, table: DataFrame, *, augment: bool, own_ops: Sequence[Op] = ()) -> Samples:
-        """`own_ops` are the user's test ops, to join the task's when it augments."""
+        It also has `version`, which changes with the item, and `notice`, which a model that learns it must show.
+        """
+        left_out = LeftOut()
+        table = self.list_items(data, left_out, test=False)
+        return self.with_normalisation(), self.checked(table, data, cache, left_out)
+
+    def checked(self, table: DataFrame, data: Path, cache: Path, left_out: LeftOut, **options: Any) -> DataFrame:
+        """The last steps of `training_data`. `options` are those of `check_files`."""
+        claim_folder(cache, "cache")
+        table = checks.check_files(table, cache / checks.JOURNAL_FILE, left_out, **options)
+        checks.report_failures(left_out, len(table), cache)
+        usual = {"version": [str(stamp(Path(path))) for path in table["path"]], "notice": notice_in(data)}
+        return groups.assign_groups(table.assign(**{name: usual[name] for name in usual if name not in table}))
+
+    def item(self, path: Path) -> Item:
+        """A subclass that takes more keywords gets them from `item_columns` and from the caller of `predict`."""
+        return Item(path)
+
+    def item_of(self, row: Any) -> Any:
+        return self.item(Path(row.path), **{name: getattr(row, name) for name in self.item_columns})
+
+    # Training
+
+    def train(self, trainer: Any) -> Any:
+        """Make the run with a `Trainer`. A subclass that takes more keywords gets them from `facetell.train`."""
+        return trainer.fit(*self.training_data(trainer.data, trainer.cache))
+
+    def training_rows(self, table: DataFrame, *, augment: bool) -> list[Any]:
+        """What `draw` is given for each sample of an epoch."""
+        return [SimpleNamespace(**row) for row in table.drop(columns="thumbnails", errors="ignore").to_dict("records")]
+
+    def draw(self, row: Any, draw: Draw) -> dict[str, np.ndarray]:
+        """One training sample."""
+        raise NotImplementedError
 
     def network(self, *, fresh: bool) -> nn.Module:
         """What inference runs. `fresh` is for the start of training; otherwise weights will be loaded into it."""
+        raise NotImplementedError
 
-    def trainee(self, network: nn.Module) -> nn.Module:
+    def training_model(self, network: Any) -> nn.Module:
         """The network, with any parts around it that only training needs."""
+        return network
 
-    def loss(self, trainee: nn.Module, batch: dict[str, Tensor]) -> dict[str, Tensor]:
+    def loss(self, model: nn.Module, batch: dict[str, Tensor]) -> dict[str, Tensor]:
         """`loss`, and any other means over the batch that are worth a curve."""
+        raise NotImplementedError
 
-    def assets(self) -> list[Path]:
-        """Files that inference needs beside the weights. They are copied into the run."""
+    # Inference
 
-    def packages(self) -> list[str]:
-        """Distributions that inference needs beyond the engine's, and that Kaggle lacks."""
-
-    def listed(self, listing: Path) -> list[tuple[str, Item]]:
-        """The ids and items in a CSV or XML file that lists a test set."""
-
-    def read(self, item: Item, effort: Effort, threads: int, damage: Damage | None = None) -> Any:
+    def read(self, item: Any, effort: Effort, threads: int, damage: Damage | None = None) -> Any:
         """Decode one item, and damage it if asked to. All the runs of an ensemble share the result."""
+        pixels = read_image(item.path)
+        return damage(pixels) if damage else pixels
 
-    def viewer(self, assets: Path) -> Callable[[Any], Views]:
-        """Load what it takes to turn a decoded item into a network's input."""
+    def viewer(self, folder: Path) -> Callable[[Any], Views]:
+        """A function from a decoded item to the network's input. `folder` is the run's, and holds its `assets`."""
+        return lambda pixels: Views(shrink(pixels, self.shape)[None])
 
     def score(self, views: Any, network: Network) -> np.ndarray:
         """One model's score for the item, as a flat array. Scores are averaged over models."""
+        return network(views.pixels).mean(axis=0)
 
-    def fallback(self, item: Item | None) -> np.ndarray:
+    def fallback(self, item: Any) -> np.ndarray:
         """The score of an item that has no answer."""
+        raise NotImplementedError
 
-    def answer(self, score: np.ndarray) -> Answer: ...
+    def answer(self, score: np.ndarray) -> Answer:
+        raise NotImplementedError
 
-    def judge(self, runs: Sequence[Run], trial: Trial, *, calibrate: bool) -> Findings:
-        """Compare a trial's scores with the targets."""
+    def efforts(self, default: Effort) -> list[Effort]:
+        """What a time budget may choose from, least first."""
+        return [replace(default, models=models) for models in range(1, default.models + 1)]
+
+    def reading_cost(self, effort: Effort) -> float:
+        """Of reading an item with this effort, in any unit."""
+        return 1.0
+
+    def assets(self) -> list[Path]:
+        """Files that inference needs beside the weights. They are copied into the run."""
+        return detector_files(self.detector)
+
+    def packages(self) -> list[str]:
+        """Distributions that inference needs beyond the engine's, and that Kaggle lacks."""
+        return detector_packages(self.detector)
+
+    # Submissions and validation
+
+    def listed(self, file: Path) -> ItemsById:
+        """The items in a file that lists a test set."""
+        return read_listing(file, self.accepts)
+
+    def submission_rows(self, items: ItemsById, sample: Path | None, left_out: LeftOut) -> SubmissionRows:
+        return follow_sample(sample, self.columns, items, left_out) if sample else SubmissionRows(self.columns, items)
+
+    def revision(self) -> Callable[[list[Any]], list[Any]] | None:
+        """A last step over all of a submission's answers. A subclass gets more keywords from `facetell.submit`."""
+        return None
+
+    def findings_type(self) -> type | None:
+        """The subclass of `Findings` that scores a validation. A `Classifier` needs none."""
+        return None
 
 
-class Classifying(Task, Protocol):
-    sharpest: ClassVar[float]  # the largest shrink factor that may be fitted
-
-    def probabilities(self, scores: np.ndarray) -> np.ndarray:
-        """(..., outputs) scores → (..., classes) probabilities, as they would stand in a submission."""
+def with_options(task: Task, method: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    """Call one of a task's methods with those of a user's options that are set. Raises if it lacks one of them."""
+    options = {name: value for name, value in options.items() if value is not None and value is not False}
+    if unfit := options and options.keys() - inspect.signature(method).parameters.keys():
+        raise FacetellError(f"the {task.name} task takes no {min(unfit)}")
+    return method(*arguments, **options)

@@ -8,7 +8,7 @@ import albumentations as A
 import cv2
 import numpy as np
 
-from facetell.media.images import centre_square
+from facetell.media.pictures.images import centre_square
 
 Strength = Literal["heavy", "light", "flip"]
 
@@ -33,6 +33,11 @@ def augment(
     return rgb, mask
 
 
+def occlude(rgb: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Paint over a rectangle in one random colour."""
+    return np.asarray(_seeded(_occlusion(), rng)(image=rgb)["image"])
+
+
 def _seeded(pipeline: A.Compose, rng: np.random.Generator) -> A.Compose:
     # Left to itself, albumentations repeats the same draws in every loader process.
     pipeline.set_random_state(rng, random.Random(int(rng.integers(2**63))))
@@ -45,6 +50,11 @@ def _geometry() -> A.Compose:
         translate_percent=(-0.06, 0.06), scale=(0.85, 1.3), keep_ratio=True, rotate=(-12, 12), p=0.7
     )
     return A.Compose([shift_scale_rotate])
+
+
+@cache
+def _occlusion() -> A.Compose:
+    return A.Compose([A.CoarseDropout((1, 1), (0.1, 0.35), (0.1, 0.35), fill="random_uniform", p=1)])
 
 
 @cache

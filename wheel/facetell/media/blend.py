@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from facetell.media.images import resize
+from facetell.media.pictures.images import resize
 
 
 def face_outline(box: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -17,16 +17,18 @@ from PIL import Image
 from facetell.errors import FacetellError, unknown
 from facetell.files import fingerprint
 from facetell.identity import code_identity
-from facetell.media.encode import write_video
-from facetell.media.images import resize
-from facetell.media.video import all_frames, frame_rate
+from facetell.media.pictures.images import resize
+from facetell.media.video.encode import write_video
+from facetell.media.video.reader import all_frames, frame_rate
 
 
 @dataclass(frozen=True)
 class Op:
-    """`apply` takes an (H, W, 3) uint8 RGB picture and a generator, and returns another such picture.
+    """A test op of your own. `apply` takes an (H, W, 3) uint8 RGB picture and a generator, and returns another.
 
     An op on whole videos has `rewrite` too, which takes the source's path, the path to write and a generator.
+
+    >>> facetell.validate("run", ops=[facetell.Op("posterise", lambda rgb, rng: rgb // 32 * 32)])
     """
 
     name: str
@@ -42,14 +44,14 @@ class Op:
 
 @dataclass(frozen=True)
 class Damage:
-    """Some ops with their strengths fixed, so that every frame of a video, and a mask, gets the same."""
+    """A sequence of ops with a fixed seed, so that every frame of a video, and a mask, gets the same."""
 
     ops: tuple[Op, ...]
     seed: int
 
     @contextmanager
     def rewritten(self, video: Path) -> Iterator[Path]:
-        """The video after the ops that work on whole files. Those come first, whatever their turn."""
+        """The video after the ops that work on whole files. Those are applied before all others."""
         with TemporaryDirectory() as scratch:
             for turn, op in enumerate(self.ops):
                 if op.rewrite:
@@ -69,7 +71,7 @@ class Damage:
         """The (3, 3) affine map from the damaged picture's pixels back to those of the original, which has `size`."""
         if not any(op.moves_pixels for op in self.ops):
             return np.eye(3)
-        # Each pixel holds its own place, so this works for a user's op too.
+        # The ops are applied to a picture of coordinates, so this works for a user's op too.
         places = self(cv2.merge(np.meshgrid(*(np.arange(side, dtype=np.float32) for side in size))), mask=True)
         y, x = (np.random.default_rng(0).uniform(0.2, 0.8, (2, 400)) * np.c_[[*places.shape[:2]]]).astype(int)
         return np.vstack([np.linalg.lstsq(np.c_[x, y, np.ones_like(x)], places[y, x].astype(float))[0].T, [0, 0, 1]])
@@ -86,8 +88,8 @@ def _compress(suffix: str, quality_flag: int, rgb: np.ndarray, rng: np.random.Ge
     return np.asarray(cv2.imdecode(encoded, cv2.IMREAD_COLOR_RGB))
 
 
-def _hasty_webp(rgb: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """The encoder's least effort, which OpenCV cannot ask for. The usual one takes longer than all the other ops."""
+def _fast_webp(rgb: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """WebP at its fastest setting, which OpenCV lacks. The default takes longer than all the other ops together."""
     encoded = io.BytesIO()
     Image.fromarray(rgb).save(encoded, "webp", quality=_quality(rng), method=0)
     return np.asarray(cv2.imdecode(np.frombuffer(encoded.getbuffer(), np.uint8), cv2.IMREAD_COLOR_RGB))
@@ -173,7 +175,7 @@ OPS = {
 
 
 def training_ops(held_out: Collection[str], own: Sequence[Op]) -> list[Op]:
-    ops = OPS | {"webp": Op("webp", _hasty_webp)}
+    ops = OPS | {"webp": Op("webp", _fast_webp)}
     return [op for op in ops.values() if op.name not in held_out and not op.rewrite] + list(own)
 
 

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import numpy as np
 
-from facetell.media.formats import is_picture
-from facetell.media.images import resize
-from facetell.media.photo import Photo
-from facetell.media.video import chosen_frames
+from facetell.media.pictures.formats import is_picture
+from facetell.media.pictures.images import resize
+from facetell.media.pictures.photo import Photo
+from facetell.media.video.reader import chosen_frames
 
 SIDE = 16
 MAIN, OPENING = 0, 1  # an item's two thumbnails: the picture or a video's middle frame, and a video's first frame

@@ -79,14 +79,3 @@ class HeatmapNet(TakesPixels):
 
     def forward(self, pixels: Tensor) -> Tensor:
         return self.locate(pixels)[0].flatten(1)
-
-
-class WithHeatmaps(nn.Module):
-    """What training runs, since its loss needs the heatmaps too."""
-
-    def __init__(self, network: HeatmapNet) -> None:
-        super().__init__()
-        self.network = network
-
-    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        return self.network.locate(pixels)

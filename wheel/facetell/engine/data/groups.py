@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.cluster.hierarchy import DisjointSet
 
-from facetell.engine.data.similarity import COPY, SCENE, Index, clusters_of, distances
+from facetell.engine.data.similarity import COPY, SCENE, Index, clusters_of, components, distances
 from facetell.errors import named
 from facetell.files import atomic
 from facetell.media.thumbnails import MAIN, OPENING
@@ -30,12 +30,12 @@ _SAME_PIXELS = 0.03
 def assign_groups(table: pd.DataFrame) -> pd.DataFrame:
     """Fill in `group`, and say in `grouped_by` what joined each item to others.
 
-    The table has `id` and `thumbnails`. It may state `group` and `original`, and have `namesake`: a key that items
+    The table has `id` and `thumbnails`. It may state `group` and `original`, and have `name_group`: a key that items
     share if a task's naming rule joins them. Stated groups are joined by copies and by originals, and by nothing else.
     """
     ids, thumbnails = table["id"], np.stack(list(table["thumbnails"]))
     blank = pd.Series("", table.index)
-    stated, original, namesake = (table.get(column, blank) for column in ("group", "original", "namesake"))
+    stated, original, name_group = (table.get(column, blank) for column in ("group", "original", "name_group"))
     is_stated, largest = bool((stated != "").all()), max(_LARGEST_SHARE * len(table), _NEVER_TOO_LARGE)
     sets, reasons = DisjointSet(range(len(table))), np.full(len(table), "", object)
 
@@ -56,16 +56,13 @@ def assign_groups(table: pd.DataFrame) -> pd.DataFrame:
     join("the data's own originals", original.where(original != "", ids))
     by_pixels, limit = ("copies", COPY) if is_stated else ("likeness", SCENE)
     join(by_pixels, _scenes(thumbnails[:, MAIN], limit, largest))
-    join(
-        f"{by_pixels} of first frames",
-        clusters_of(thumbnails[:, OPENING], limit),
-        lambda sizes: len(sizes) <= _TITLE_CARD,
-    )
+    openings = clusters_of(thumbnails[:, OPENING], limit)
+    join(f"{by_pixels} of first frames", openings, lambda sizes: len(sizes) <= _TITLE_CARD)
     if not is_stated:
-        join("names", namesake.replace("", None), fits)
+        join("names", name_group.replace("", None), fits)
         join("numbered series", _series(ids, thumbnails[:, MAIN]), fits)
     labels = np.array([sets[row] for row in range(len(table))])
-    names = stated if is_stated else namesake.where(namesake.groupby(labels).transform("nunique") == 1, "")
+    names = stated if is_stated else name_group.where(name_group.groupby(labels).transform("nunique") == 1, "")
     names = names.where((names != "") & (pd.Series(labels, table.index).groupby(names).transform("nunique") == 1), ids)
     return table.assign(group=names.groupby(labels).transform("min"), stated_group=stated, grouped_by=reasons)
 
@@ -86,6 +83,13 @@ def find_originals(table: pd.DataFrame, is_fake: np.ndarray) -> np.ndarray:
         sure = (apart[best] < SCENE) & ~np.isin(found, query[rivals[differ]]) & (groups[fake] == groups[original])
         originals[fake[sure]] = ids[original[sure]]
     return originals
+
+
+def join_groups(groups: pd.Series, ties: pd.Series) -> np.ndarray:
+    """Merge the groups whose items share a tie. A merged group takes the first of its names."""
+    group_codes, names = pd.factorize(groups, sort=True)
+    labels = components(len(names) + len(ties), group_codes, len(names) + pd.factorize(ties)[0])
+    return np.asarray(names)[np.unique(labels, return_index=True)[1][labels[group_codes]]]
 
 
 def describe_groups(table: pd.DataFrame, classes: Sequence[str]) -> None:
@@ -139,11 +143,8 @@ def find_overlap(table: pd.DataFrame, known: pd.DataFrame) -> pd.DataFrame:
     ours, theirs = (np.stack(list(rows["thumbnails"])) for rows in (table, known))
     titles = clusters_of(theirs[:, OPENING], COPY)
     theirs[known["group"].groupby(titles).transform("nunique").to_numpy() > _TITLE_CARD, OPENING] = 0
-    index, apart, nearest = (
-        Index(theirs.reshape(-1, *theirs.shape[2:])),
-        np.full(len(table), np.inf),
-        np.full(len(table), "", object),
-    )
+    index = Index(theirs.reshape(-1, *theirs.shape[2:]))
+    apart, nearest = np.full(len(table), np.inf), np.full(len(table), "", object)
     for view, step in product((MAIN, OPENING), (1, -1)):
         query, match, distance = index.search(ours[:, view, :, ::step])
         rows, best = np.unique(query, return_index=True)

@@ -3,17 +3,18 @@
 import codecs
 import logging
 import os
+import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
 from facetell.errors import ItemError, named
 from facetell.files import as_text
-from facetell.media.formats import picture_format, read_start
-from facetell.media.video import all_frames
-from facetell.outputs import purpose_of
+from facetell.media.pictures.formats import picture_format, read_start
+from facetell.media.video.reader import all_frames
+from facetell.outputs import OutputFiles, purpose_of
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +28,8 @@ _REASONS = {
 }
 
 Accepts = Callable[[Path], bool]
+NOTICE_FILE = "facetell-notice.txt"
+_TEST_FOLDER = re.compile(r"(?i)(test|testing|val|valid|validation)([ _-]?(set|data|split|images|videos))?")
 
 
 class LeftOut:
@@ -44,15 +47,21 @@ class LeftOut:
     def rows(self) -> list[tuple[str, str, str]]:
         return [(as_text(name), *why) for name, why in sorted(self.reasons.items())]
 
+    def write(self, files: OutputFiles, path: Path) -> None:
+        """List them at `path`, or remove an earlier list if there are none."""
+        if self.reasons:
+            files.write_csv(path, self.header, self.rows())
+        else:
+            path.unlink(missing_ok=True)
+
     def report(self, listed_in: Path | None = None) -> None:
         by_reason = defaultdict(list)
         for name, (_, reason) in sorted(self.reasons.items()):
             by_reason[reason].append(name)
         if by_reason:
             causes = named([f"\n  {named(names)} ({reason})" for reason, names in by_reason.items()])
-            log.warning(
-                "Leaving out %d file(s)%s:%s", len(self.reasons), f", listed in {listed_in}" * bool(listed_in), causes
-            )
+            where = f", listed in {listed_in}" if listed_in else ""
+            log.warning("Leaving out %d file(s)%s:%s", len(self.reasons), where, causes)
         if self.plain:
             log.info("Passing over %d text or hidden file(s)", self.plain)
 
@@ -137,3 +146,19 @@ def _is_text(path: Path) -> bool:
         codecs.getincrementaldecoder("utf-8")().decode(start)  # which allows for a letter cut in two at the end
         return b"\0" not in start and (bool(start) or path.stat().st_size == 0)
     return False
+
+
+def notice_in(data: Path) -> str:
+    """What a model that learns from this folder, or from a table in it, must say when it is used."""
+    folder = data if data.is_dir() else data.parent
+    return (folder / NOTICE_FILE).read_text("utf-8").strip() if (folder / NOTICE_FILE).exists() else ""
+
+
+def one_split(root: Path, files: Sequence[Path], left_out: LeftOut, *, test: bool) -> list[Path]:
+    """Where a folder holds both training and test folders, the files of one kind. Otherwise all of them."""
+    held_back = [any(map(_TEST_FOLDER.fullmatch, path.parent.relative_to(root).parts)) for path in files]
+    if len(set(held_back)) < 2:
+        return list(files)
+    chosen = [path for path, is_test in zip(files, held_back, strict=True) if is_test == test]
+    left_out.add(set(files) - set(chosen), "outside the test folders" if test else "in a test folder")
+    return chosen

@@ -25,8 +25,11 @@ def distances(one: np.ndarray, other: np.ndarray) -> np.ndarray:
 
     It is the fourth-power mean, so that one region that differs outweighs a backdrop that does not.
     """
-    squares = np.square(_standardised(one) - _standardised(other))
-    return np.asarray(np.mean(squares * squares, axis=1) ** 0.25)
+    apart = np.empty(len(one), np.float32)
+    for rows in _blocks(np.arange(len(one)), 3 * SIDE**2):
+        squares = np.square(_standardised(one[rows]) - _standardised(other[rows]))
+        apart[rows] = np.mean(squares * squares, axis=1) ** 0.25
+    return apart
 
 
 class Index:

@@ -5,7 +5,14 @@ from scipy.optimize import linprog, minimize
 from scipy.sparse import eye_array, kron, vstack
 from scipy.special import softmax
 
+from facetell.engine.classifier import ClassAnswer
+
 _UNDECIDED = 500  # kinds of picture that the exact solver is first given
+
+
+def balance(answers: list[ClassAnswer]) -> list[ClassAnswer]:
+    chosen = even_assignment(-np.log([list(answer.probabilities.values()) for answer in answers])).tolist()
+    return [ClassAnswer(index, each.probabilities, each.spellings) for each, index in zip(answers, chosen, strict=True)]
 
 
 def even_assignment(costs: np.ndarray) -> np.ndarray:

@@ -7,11 +7,11 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from facetell.engine.layout import NOTICE_FILE
+from facetell.engine.data.inventory import NOTICE_FILE
 from facetell.files import atomic, write_csv
-from facetell.media.images import resize
 from facetell.media.ops import mixed, training_ops
-from facetell.media.portrait import portrait
+from facetell.media.pictures.images import resize
+from facetell.media.pictures.portrait import portrait
 
 _NOTICE = "This model learned the demo's mock generators. It is good for those only, not for real pictures."
 _SIDE = 96
@@ -36,9 +36,8 @@ def make_data(folder: Path, train_scenes: int = 50, test_scenes: int = 15) -> No
         rgb = list(_GENERATORS.values())[target](resize(photo[y : y + side, x : x + side], (_SIDE, _SIDE)), rng)
         rgb = rgb.clip(0, 255).astype(np.uint8)
         name = f"Data/{split}/{rng.bytes(5).hex()}.png"
-        if not (folder / name).exists():
-            with atomic(folder / name) as scratch:
-                Image.fromarray(mixed(ops, rng)(rgb) if split == "Test" else rgb).save(scratch)
+        with atomic(folder / name) as scratch:
+            Image.fromarray(mixed(ops, rng)(rgb) if split == "Test" else rgb).save(scratch)
         rows[split].append((number, name, target, scene))
     (folder / NOTICE_FILE).write_text(_NOTICE + "\n", "utf-8")
     (folder / "sources.txt").write_text("\n".join(_GENERATORS) + "\n", "utf-8")

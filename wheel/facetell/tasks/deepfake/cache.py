@@ -1,23 +1,31 @@
-"""The face cache as a whole: its settings and its index."""
+"""The face cache as a whole: its settings, its index, and whether that still matches its source."""
 
 import json
+import logging
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Self
 
 import pandas as pd
 
+from facetell.engine.data.checks import FAILURES_FILE
 from facetell.engine.data.groups import THUMBNAILS_FILE, save_thumbnails, with_thumbnails
-from facetell.errors import FacetellError
-from facetell.files import atomic, sketch, stamp, write_json
+from facetell.errors import FacetellError, named
+from facetell.files import atomic, from_text, partial_hash, stamp, versioned_json, write_json
+from facetell.tasks.deepfake.data import list_items, states_other_groups, with_stated_groups
 
 FORMAT = 1
 CACHE_FILE = "cache.json"
 _INDEX_FILE = "index.json"
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Cache:
+    """A face cache, as `facetell.prepare` returns it. Pass its `folder` to `train`; `index()` lists its items."""
+
     folder: Path
     detector: str
     frames: int
@@ -32,13 +40,8 @@ class Cache:
         file = folder / CACHE_FILE
         if not file.is_file():
             return None
-        try:
-            stored = json.loads(file.read_bytes())
-            if stored.pop("format") > FORMAT:
-                raise FacetellError(f"{file}: this face cache needs a newer facetell")
+        with versioned_json(file, FORMAT) as stored:
             return cls(folder.absolute(), **stored)
-        except (ValueError, KeyError, TypeError) as error:
-            raise FacetellError(f"{file}: damaged ({error!r})") from None
 
     def begin(self) -> None:
         """Record the settings. An index from before is dropped, since it may not go with them."""
@@ -50,9 +53,11 @@ class Cache:
         write_json(self.folder / CACHE_FILE, {"format": FORMAT, **settings})
 
     def finish(self, index: pd.DataFrame) -> None:
-        # A file that has changed since it was read gets no sketch, and so will not pass for a copy.
-        sketches = [sketch(Path(row.path)) if stamp(Path(row.path)) == row.stamp else "" for row in index.itertuples()]
-        index = index.assign(stamp=index["stamp"].map(str), sketch=sketches)
+        # A file that has changed since it was read gets no hash, and so will not pass for a copy.
+        hashes = [
+            partial_hash(Path(row.path)) if stamp(Path(row.path)) == row.stamp else "" for row in index.itertuples()
+        ]
+        index = index.assign(stamp=index["stamp"].map(str), sketch=hashes)
         (self.folder / _INDEX_FILE).unlink(missing_ok=True)  # until its thumbnails are stored too
         save_thumbnails(self.folder / THUMBNAILS_FILE, index)
         with atomic(self.folder / _INDEX_FILE) as scratch:
@@ -69,3 +74,44 @@ class Cache:
         index = pd.DataFrame(json.loads((self.folder / _INDEX_FILE).read_bytes()))
         index = with_thumbnails(index, self.folder / THUMBNAILS_FILE)
         return index.assign(entry=[entry and str(self.folder / entry) for entry in index["entry"]])
+
+
+def current_index(cache: Cache) -> pd.DataFrame:
+    """The cache's index, with the groups that its source states now. Raises if a file or a label has changed."""
+    index, source = cache.index(), None
+    with suppress(FacetellError):  # sources that have gone are not needed
+        source = list_items(Path(cache.data)) if cache.data else None
+    if cache.data and (changed := next(_changes(source, index), None)):
+        raise FacetellError(f"{changed} has changed since {cache.folder} was prepared. Run `facetell prepare` again")
+    if source is None:
+        return index
+    if added := new_items(cache, index, source):
+        if cache.folder.resolve() == Path(str(cache.data)).resolve():
+            raise FacetellError(
+                f"{cache.folder} holds a face cache that lacks {named(added)}. Prepare it into another folder"
+            )
+        log.warning(
+            "%s lacks %d newer file(s). To use them, prepare it again: %s", cache.folder, len(added), named(added)
+        )
+    return with_stated_groups(index, source) if states_other_groups(source, index) else index
+
+
+def new_items(cache: Cache, index: pd.DataFrame, source: pd.DataFrame) -> list[str]:
+    """The ids in the source that the cache has neither used nor left out."""
+    file = cache.folder / FAILURES_FILE
+    failed = (
+        pd.read_csv(file, converters={"id": from_text}, encoding_errors="surrogateescape")["id"]
+        if file.exists()
+        else ()
+    )
+    return sorted(set(source["id"]) - set(index["id"]) - set(failed))
+
+
+def _changes(source: pd.DataFrame | None, index: pd.DataFrame) -> Iterator[str]:
+    """Files and labels that are no longer as the cache saw them. Those that have gone are not needed."""
+    for row in index.itertuples():
+        if (now := stamp(Path(row.path))) and str(now) != row.stamp and partial_hash(Path(row.path)) != row.sketch:
+            yield row.path
+    if source is not None:
+        both = index.merge(source, on="id", suffixes=("", "_now"))
+        yield from (f"the label of {name}" for name in both.loc[both["target"] != both["target_now"], "id"])

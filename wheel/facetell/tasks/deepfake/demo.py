@@ -7,12 +7,12 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from facetell.engine.layout import NOTICE_FILE
+from facetell.engine.data.inventory import NOTICE_FILE
 from facetell.files import write_csv, write_json
 from facetell.machine import core_count
 from facetell.media.blend import face_outline, self_blend
-from facetell.media.encode import write_video
-from facetell.media.portrait import FACE, portrait
+from facetell.media.pictures.portrait import FACE, portrait
+from facetell.media.video.encode import write_video
 
 _NOTICE = "This model learned the demo's synthetic clips. It is good for those clips only, not for real videos."
 _SIZE = (256, 192)
@@ -55,12 +55,8 @@ def make_data(folder: Path, train_scenes: int = 40, test_scenes: int = 40) -> No
     for number, (name, fake) in enumerate(labels.items()):
         takes[test / name] = 1000 + number, 0 if fake else None
 
-    def film(path: Path) -> None:
-        if not path.exists():
-            write_video(path, (rgb for rgb, _ in clip(*takes[path])))
-
     with ThreadPoolExecutor(core_count()) as pool:
-        list(pool.map(film, takes))
+        list(pool.map(lambda path: write_video(path, (rgb for rgb, _ in clip(*takes[path]))), takes))
     (train / NOTICE_FILE).write_text(_NOTICE + "\n", "utf-8")
     write_json(train / "metadata.json", metadata)
     write_csv(sample, ["filename", "label"], [(name, 0.5) for name in labels])

@@ -13,7 +13,7 @@ from PIL import Image
 
 from facetell.errors import FacetellError
 from facetell.files import atomic
-from facetell.media.images import Rect, resize
+from facetell.media.pictures.images import Rect, resize
 
 MAX_SIDE = 512  # more than any recipe's input at its margin
 _CONTENTS = "contents.json"
@@ -36,7 +36,7 @@ def write_entry(path: Path, people: Sequence[Sequence[Face]], **facts: Any) -> N
     with atomic(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
         for person, faces in enumerate(people):
             for face in faces:
-                # Lossless, so the cache can add no trace of its own. The lowest effort is still smaller than PNG.
+                # Lossless, so the cache adds no artefacts of its own. The lowest effort is still smaller than PNG.
                 archive.writestr(
                     f"{person}/{face.frame}.webp", _encoded(face.pixels, "WEBP", lossless=True, method=0, quality=0)
                 )

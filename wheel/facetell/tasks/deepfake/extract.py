@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from facetell.errors import FacetellError, ItemError, UnreadableError
-from facetell.media.faces import FaceDetector
-from facetell.media.formats import is_picture
-from facetell.media.images import square_around
-from facetell.media.video import chosen_frames, evenly
+from facetell.media.faces.detector import FaceDetector
+from facetell.media.pictures.formats import is_picture
+from facetell.media.pictures.images import square_around
+from facetell.media.video.reader import chosen_frames, evenly
 from facetell.tasks.deepfake.entry import Entry, Face, capped, write_entry
-from facetell.tasks.deepfake.footage import Footage
+from facetell.tasks.deepfake.inference import Footage
 from facetell.tasks.deepfake.pairs import paired_faces
 
 
@@ -59,7 +59,7 @@ class Extractor:
         if is_picture(path):
             footage = Footage.read(path, 1)
         else:
-            # Evenly spaced: a fake takes these same frames, and keyframes in originals alone would tell the classes.
+            # Evenly spaced: a fake takes these same frames, and keyframes in originals alone would leak the label.
             footage = Footage(path, chosen_frames(path, choose, self._threads))
         people = []
         for track in footage.tracks(self._detector):

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from facetell.media.images import resize
+from facetell.media.pictures.images import resize
 
 _WORK_SIZE = 128
 _RIM = 12  # the crop's outer pixels at the working size, which a face swap leaves alone

@@ -8,9 +8,10 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from facetell.media.formats import is_picture
-from facetell.media.images import Picture, Rect, Still, read_image, resize, square_around
-from facetell.media.video import chosen_frames
+from facetell.media.pictures.formats import is_picture
+from facetell.media.pictures.images import Picture, Rect, read_image, resize, square_around
+from facetell.media.pictures.photo import Photo
+from facetell.media.video.reader import chosen_frames
 from facetell.tasks.deepfake.entry import Entry, Face, capped
 from facetell.tasks.deepfake.masks import difference_mask
 
@@ -52,7 +53,7 @@ def _matching_frames(
 ) -> tuple[dict[int, Picture], Sequence[Timing]]:
     timings: list[Timing] = [lambda index: index]
     if is_picture(path):
-        return {0: Still(read_image(path))}, timings
+        return {0: Photo(read_image(path))}, timings
 
     def choose(offered: np.ndarray) -> np.ndarray:
         length, original_length = len(offered), original.facts["length"]

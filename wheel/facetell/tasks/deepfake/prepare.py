@@ -1,67 +1,105 @@
-"""Turn labelled media into a face cache."""
-
-from __future__ import annotations
+"""Turn labelled media into a face cache, and a face cache into the training table."""
 
 import logging
+from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import cast
 
 import numpy as np
 import pandas as pd
 
-from facetell import ranks
+from facetell import defaults, ranks
+from facetell.engine.data.checks import JOURNAL_FILE, check_files, report_failures, thumbnails_of
 from facetell.engine.data.inventory import LeftOut
-from facetell.engine.survey import JOURNAL_FILE, look_at_thumbnails, report, survey
-from facetell.engine.workers import DEFAULT_TIMEOUT, Workers, check_worker_count
+from facetell.engine.parallel.workers import Workers, check_worker_count
+from facetell.engine.settings import Detector
 from facetell.errors import FacetellError, ItemError, NoFaceError
 from facetell.files import fingerprint, stamp
-from facetell.media.faces import FaceDetector, default_detector
-from facetell.media.formats import is_picture
+from facetell.media.faces.detector import FaceDetector, default_detector
+from facetell.media.pictures.formats import is_picture
 from facetell.outputs import check_folder, claim_folder
 from facetell.progress import progress
-from facetell.tasks.deepfake.cache import Cache
+from facetell.tasks.deepfake.cache import Cache, current_index, new_items
+from facetell.tasks.deepfake.data import fold_groups, list_items, states_other_groups, with_groups
 from facetell.tasks.deepfake.entry import Entry
 from facetell.tasks.deepfake.extract import Extractor, Job
-from facetell.tasks.deepfake.footage import Footage, crop_margin
-from facetell.tasks.deepfake.groups import states_other_groups, with_groups
-from facetell.tasks.deepfake.sources import list_items
-from facetell.tasks.deepfake.staleness import new_items
-
-if TYPE_CHECKING:
-    from facetell.tasks.deepfake.task import Deepfake
+from facetell.tasks.deepfake.inference import Footage, crop_margin
+from facetell.tasks.deepfake.settings import DeepfakeSettings
 
 log = logging.getLogger(__name__)
+
 
 _MARGIN_SAMPLE = 100  # pictures
 
 
-def prepare(task: Deepfake, data: Path, folder: Path, workers: int | None = None) -> Cache:
+def training_data(task: DeepfakeSettings, data: Path, cache_folder: Path) -> tuple[DeepfakeSettings, pd.DataFrame]:
+    given = Cache.open(data)
+    cache = given or prepare(task, data, cache_folder)
+    if task.detector not in (None, cache.detector):
+        raise FacetellError(
+            f"{data} was prepared with {cache.detector}, and this recipe asks for {task.detector}. "
+            f"Prepare it again with that, or train with --set detector={cache.detector}"
+        )
+    table = current_index(cache) if given else cache.index()
+    if cache.grouping == "names" and (table["part"] == "").all():
+        log.warning("%s keeps its groups from an older release. A new cache would compare pixels too", cache.folder)
+    fakes = table.loc[table["target"] == 1, "original"]
+    log.info("%d of %d fake(s) have their original in the data", fakes.isin(table["id"]).sum(), len(fakes))
+    for target, name in enumerate(task.classes):
+        if target not in table["target"].to_numpy() and not (name == "fake" and task.self_blend):
+            raise FacetellError(f"{data}: no usable {name} item, and training needs both classes")
+    margin = task.margin
+    if cache.crop_margin not in (None, margin):
+        margin = cache.crop_margin
+        log.info("Using the crops' margin of %.2f, so that videos are cut the way the model learns", margin)
+    if margin > cache.margin and (table["entry"] != "").any():
+        raise FacetellError(f"the margin {margin} is wider than the cache's {cache.margin}. Raise cache_margin")
+    settled = replace(
+        task,
+        detector=cast(Detector, cache.detector),
+        pictures="photos" if cache.crop_margin is None else "crops",
+        cache_frames=cache.frames,
+        cache_margin=cache.margin,
+        margin=margin,
+        # With no fake to outline, a decoder would only learn to draw nothing.
+        mask_weight=task.mask_weight if task.self_blend or table["masked"].any() else 0.0,
+    )
+    return settled, fold_groups(table, task.training.folds)
+
+
+def require_same_settings(names: Collection[str], asked: object, settled: object, cache: Path) -> None:
+    """A cache's settings replace a recipe's, but must not replace those that the user gave by name."""
+    for name in sorted({"cache_frames", "cache_margin", "pictures"}.intersection(names)):
+        if getattr(asked, name) not in (None, stored := getattr(settled, name)):
+            raise FacetellError(f"{cache} has {name}={stored}, not {getattr(asked, name)}. Prepare it again with that")
+
+
+def prepare(task: DeepfakeSettings, data: Path, folder: Path, workers: int | None = None) -> Cache:
     """Make or bring up to date the cache in `folder`. Items that it already holds are not read again."""
     check_folder(folder, "cache")
     if folder.resolve() == data.resolve():
         raise FacetellError(f"{folder}: the cache needs a folder of its own, not the data's")
     check_worker_count(workers)
-    left_out = LeftOut()
+    folder, left_out = folder.absolute(), LeftOut()
     source = list_items(data, left_out)
     claim_folder(folder, "cache")
     earlier = Cache.open(folder)
     detector = task.detector or (earlier.detector if earlier else default_detector())
     # Where groups are stated only copies are looked for, and a video's first frame shows those.
-    look = partial(look_at_thumbnails, middle=bool((source["group"] == "").any()))
-    table = survey(source, look, folder / JOURNAL_FILE, left_out, workers=workers)
+    inspect = partial(thumbnails_of, middle=bool((source["group"] == "").any()))
+    table = check_files(source, folder / JOURNAL_FILE, left_out, inspect, workers=workers)
     if table.empty:
-        report(left_out, 0, folder)
+        report_failures(left_out, 0, folder)
     pictures = table["path"].map(lambda path: is_picture(Path(path)))
     margin = _margin_of_crops(table.loc[pictures, "path"], detector, task.pictures)
     stored = _stored_groups(earlier, table)
     table = with_groups(table) if stored is None else stored
     grouping = "pixels" if stored is None else "names"
-    cache = Cache(
-        folder.absolute(), detector, task.cache_frames, task.cache_margin, margin, str(data.absolute()), grouping
-    )
-    ranks.gathered()  # no rank takes a cache that another has just begun for an interrupted one
+    cache = Cache(folder, detector, task.cache_frames, task.cache_margin, margin, str(data.absolute()), grouping)
+    ranks.gathered()  # or a rank could mistake the cache that another has just begun for an interrupted one
     cache.begin()
 
     in_place = pictures & (margin is not None)
@@ -79,14 +117,12 @@ def prepare(task: Deepfake, data: Path, folder: Path, workers: int | None = None
                 masked.add(row.id)
 
     usable = table[~table["id"].isin(left_out.reasons)]
-    faceless = table["id"].isin(
-        [name for name, (status, _) in left_out.reasons.items() if status == NoFaceError.status]
-    )
-    report(left_out, len(usable) + faceless.sum(), cache.folder)
+    faceless = table["id"].map(lambda name: left_out.reasons.get(name, ("ok", ""))[0] == NoFaceError.status)
+    report_failures(left_out, len(usable) + faceless.sum(), cache.folder)
     for target, share in faceless.groupby(table["target"]).mean().items():
         _require_faces(share, f"{task.classes[target]} items")
     if ranks.is_leader():
-        cache.finish(usable.drop(columns=["original_entry", "namesake"]).assign(masked=usable["id"].isin(masked)))
+        cache.finish(usable.drop(columns=["original_entry", "name_group"]).assign(masked=usable["id"].isin(masked)))
     ranks.gathered()
     log.info("%s: %d item(s) ready, %d of them with masks", folder, len(usable), len(masked))
     return cache
@@ -135,7 +171,7 @@ def _margin_of_crops(paths: pd.Series, detector: str, pictures: str | None) -> f
 
 
 def _with_entries(table: pd.DataFrame, source: pd.DataFrame, in_place: pd.Series, cache: Cache) -> pd.DataFrame:
-    """Name each item's entry after all that it depends on, so that a stale one is never found."""
+    """Name each item's entry by a hash of all that it depends on, so that a stale one is never found."""
     stamps = {name: stamp(Path(path)) for name, path in zip(source["id"], source["path"], strict=True)}
     paths = dict(zip(table["id"], table["path"], strict=True))
     real = set(source.loc[source["target"] == 0, "id"])
@@ -171,7 +207,7 @@ def _extract(table: pd.DataFrame, cache: Cache, count: int | None) -> dict[Path,
     start, own = partial(Extractor, cache.detector, cache.frames, cache.margin), sum(map(len, turns))
     with Workers(start, max(map(len, turns)), count) as workers, progress("finding faces", own, unit="file") as bar:
         for turn in turns:
-            for outcome in workers.map(turn, DEFAULT_TIMEOUT):
+            for outcome in workers.map(turn, defaults.TIMEOUT):
                 if outcome.status == "error":
                     raise FacetellError(outcome.reason)
                 if outcome.status != "ok":

@@ -1,168 +1,90 @@
-"""The deepfake task: its settings, and how the engine trains and asks it."""
+"""The deepfake task: a video or a face picture → the probability that it is fake."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
-from pydantic.dataclasses import dataclass
 
 from facetell.engine.data.inventory import LeftOut, is_media
-from facetell.engine.fields import Colour, Detector, OpNames, Share, Side
-from facetell.engine.listing import read_listing
-from facetell.engine.task import Effort, Item, Network, Samples
-from facetell.engine.training import STRICT, Training
-from facetell.media.faces import FaceDetector
-from facetell.media.ops import Damage, Op
-from facetell.media.weights import detector_files, detector_packages
-from facetell.tasks.deepfake.footage import FaceViews, Footage, view_faces
+from facetell.engine.data.items import Item
+from facetell.engine.task import Draw, Effort, Network
+from facetell.lazy import lazy_modules
+from facetell.media.faces.detector import FaceDetector
+from facetell.media.ops import Damage
+from facetell.tasks.deepfake.inference import FaceViews, Footage, Verdict, video_efforts, view_faces
+from facetell.tasks.deepfake.settings import DeepfakeSettings
 
 if TYPE_CHECKING:
     from pandas import DataFrame
     from torch import Tensor, nn
 
-    from facetell.engine.findings import Findings
-    from facetell.engine.run import Run
-    from facetell.engine.trial import Trial
+    from facetell.tasks.deepfake import data as listing
+    from facetell.tasks.deepfake import prepare, training
+else:
+    listing, prepare, training = lazy_modules(__package__, "data prepare training")
 
 CLIP = 1e-3  # one confident mistake then costs 6.9 in log loss, not infinity
 
 
-@dataclass(frozen=True)
-class Verdict:
-    probability: float  # of a fake
-    details: ClassVar[tuple[()]] = ()
-    shown: ClassVar[tuple[()]] = ()
-
-    @property
-    def cells(self) -> tuple[float]:
-        return (round(self.probability, 6),)
-
-
-@dataclass(frozen=True, config=STRICT)
-class Deepfake:
-    """docs/settings.md describes each setting. Those left as None are settled by the data or the encoder."""
-
-    name: ClassVar[str] = "deepfake"
-    classes: ClassVar[tuple[str, ...]] = ("real", "fake")
-    inferred: ClassVar[frozenset[str]] = frozenset(
-        {"mean", "std", "detector", "pictures", "cache_frames", "cache_margin", "margin", "mask_weight"}
-    )
-    columns: ClassVar[tuple[str, ...]] = ("filename", "label")
-    answers_faces: ClassVar[bool] = False
-    details: ClassVar[str] = ""
-    caveat: ClassVar[str] = ""
-    meaning: ClassVar[None] = None
+class Deepfake(DeepfakeSettings):
+    name = "deepfake"
+    columns = ("filename", "label")
+    details_file = ""
+    outputs = 1
     # A real test holds damage that no simulation foresaw, and under log loss confidence is the costly mistake.
-    sharpest: ClassVar[float] = 1.0
-
-    encoder: str = "efficientnet_b0.ra_in1k"
-    pretrained: bool = True
-    size: Side = 160
-    mean: Colour | None = None
-    std: Colour | None = None
-
-    detector: Detector | None = None
-    pictures: Literal["photos", "crops"] | None = None
-    cache_frames: PositiveInt = 20
-    cache_margin: Annotated[float, Field(ge=0, le=4)] = 1.0
-    margin: NonNegativeFloat = 0.7
-
-    augment: Literal["heavy", "light", "flip"] = "light"
-    test_ops: Share = 0.5
-    held_out_ops: OpNames = ()
-    self_blend: Annotated[float, Field(ge=0, lt=1)] = 0.0
-    trainable: Literal["all", "norms"] = "all"
-    mask_weight: NonNegativeFloat = 1.0
-    training: Training = Training()
-
-    frames: PositiveInt = 30
-    shrink: PositiveFloat = 1.0
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.size, self.size
+    largest_shrink = 1.0
 
     def accepts(self, path: Path) -> bool:
         return is_media(path)
 
-    def gather(self, data: Path, cache: Path) -> tuple[Self, DataFrame]:
-        from facetell.models.encoder import published_config
-        from facetell.tasks.deepfake.gather import gather
+    def list_items(self, data: Path, left_out: LeftOut, *, test: bool) -> DataFrame:
+        return listing.list_items(data, left_out, test=test)
 
-        published = published_config(self.encoder)
-        settled, table = gather(self, data, cache)
-        return replace(self, mean=self.mean or published.mean, std=self.std or published.std, **settled), table
+    def training_data(self, data: Path, cache: Path) -> tuple[Any, DataFrame]:
+        return prepare.training_data(self.with_normalisation(), data, cache)
 
-    def labelled(self, data: Path, left_out: LeftOut) -> DataFrame:
-        from facetell.tasks.deepfake.sources import list_items
+    def train(self, trainer: Any, outlines: Any = None) -> Any:
+        """`outlines` is a keypoint run, whose points bound the region that self-blending alters."""
+        outliner = None if outlines is None else training.Outliner(self, outlines)
+        task, table = self.training_data(trainer.data, trainer.cache)
+        prepare.require_same_settings(trainer.settings, self, task, trainer.data)
+        return trainer.fit(task, outliner.added_to(table) if outliner else table)
 
-        return list_items(data, left_out, test=True)
+    def training_rows(self, table: DataFrame, *, augment: bool) -> list[Any]:
+        return training.face_rows(self, table, augment)
 
-    def samples(self, table: DataFrame, *, augment: bool, own_ops: Sequence[Op] = ()) -> Samples:
-        from facetell.tasks.deepfake.samples import FaceSamples
+    def draw(self, row: Any, draw: Draw) -> dict[str, np.ndarray]:
+        return training.draw_face(self, row, draw)
 
-        return FaceSamples(self, table, augment, own_ops)
+    def training_model(self, network: Any) -> nn.Module:
+        return training.with_decoder(self, network)
 
-    def network(self, *, fresh: bool) -> nn.Module:
-        from facetell.models.classifier import Classifier
-
-        assert self.mean and self.std, "gather settles these"
-        return Classifier(self.encoder, 1, self.size, self.mean, self.std, pretrained=fresh and self.pretrained)
-
-    def trainee(self, network: Any) -> nn.Module:
-        from facetell.models.unet import UNet
-
-        if self.trainable == "norms":
-            network.freeze_all_but_norms()
-        return UNet(network, self.size) if self.mask_weight else network
-
-    def loss(self, trainee: nn.Module, batch: dict[str, Tensor]) -> dict[str, Tensor]:
-        from facetell.tasks.deepfake.loss import label_and_mask_loss
-
-        return label_and_mask_loss(trainee, batch, self.mask_weight)
-
-    def assets(self) -> list[Path]:
-        return detector_files(self.detector)
-
-    def packages(self) -> list[str]:
-        return detector_packages(self.detector)
-
-    def listed(self, listing: Path) -> list[tuple[str, Item]]:
-        return read_listing(listing, self.accepts)
+    def loss(self, model: nn.Module, batch: dict[str, Tensor]) -> dict[str, Tensor]:
+        return training.label_and_mask_loss(model, batch, self.mask_weight)
 
     def read(self, item: Item, effort: Effort, threads: int, damage: Damage | None = None) -> Footage:
         return Footage.read(item.path, effort.frames, effort.span, threads, damage)
 
-    def viewer(self, assets: Path) -> Callable[[Footage], FaceViews]:
-        detector = FaceDetector(self.detector, weights=assets)
-        return partial(
-            view_faces, detector=detector, margin=self.margin, size=self.size, crops=self.pictures == "crops"
-        )
+    def viewer(self, folder: Path) -> Callable[[Footage], FaceViews]:
+        return partial(view_faces, task=self, detector=FaceDetector(self.detector, weights=folder))
 
     def score(self, views: FaceViews, network: Network) -> np.ndarray:
-        return self.pool(views, network(views.pixels))
-
-    def pool(self, views: FaceViews, outputs: np.ndarray) -> np.ndarray:
-        """Average each person's frames. A video is as fake as its most suspect person."""
-        return np.max([outputs[views.people == person].mean(axis=0) for person in np.unique(views.people)], axis=0)
+        return views.pool(network(views.pixels))
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
         fake = np.clip((1 + np.tanh(scores / 2)) / 2, CLIP, 1 - CLIP)  # the sigmoid, in a form that cannot overflow
         return np.concatenate([1 - fake, fake], axis=-1)
 
-    def fallback(self, item: Item | None) -> np.ndarray:
-        return np.zeros(1)
-
     def answer(self, score: np.ndarray) -> Verdict:
         return Verdict(float(self.probabilities(score)[1]))
 
-    def judge(self, runs: Sequence[Run], trial: Trial, *, calibrate: bool) -> Findings:
-        from facetell.engine.classification.findings import ClassFindings
+    def efforts(self, default: Effort) -> list[Effort]:
+        return video_efforts(default) if default.frames > 1 else super().efforts(default)
 
-        return ClassFindings.of(runs, trial, calibrate)
+    def reading_cost(self, effort: Effort) -> float:
+        # Measured on DFDC's clips: opening one, its chain of reference frames, and each frame that is used.
+        return 0.08 + 0.7 * effort.span + 0.01 * effort.frames

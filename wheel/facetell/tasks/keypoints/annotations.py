@@ -12,10 +12,10 @@ from xml.parsers import expat
 import numpy as np
 
 from facetell.engine.data.inventory import is_picture_file
-from facetell.engine.locate import locate, portable
-from facetell.engine.tables import GROUP, ID, PATH, read_records, read_text, within_limit
-from facetell.engine.task import Box
+from facetell.engine.data.locate import locate, portable
+from facetell.engine.data.tables import GROUP, ID, PATH, read_records, read_text, within_limit
 from facetell.errors import FacetellError, named
+from facetell.tasks.keypoints.items import Box
 
 log = logging.getLogger(__name__)
 

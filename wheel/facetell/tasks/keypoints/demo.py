@@ -7,11 +7,11 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from facetell.engine.layout import NOTICE_FILE
+from facetell.engine.data.inventory import NOTICE_FILE
 from facetell.files import atomic, write_csv
-from facetell.media import windows
-from facetell.media.mesh import Mesh
-from facetell.media.portrait import portrait
+from facetell.media.pictures import windows
+from facetell.media.pictures.mesh import Mesh
+from facetell.media.pictures.portrait import portrait
 
 _NOTICE = "This model learned the demo's one face. It is good for those pictures only, not for real photos."
 _SIZE = (200, 150)
@@ -49,9 +49,8 @@ def make_data(folder: Path, train_faces: int = 100, test_faces: int = 20) -> Non
     lists = {name: Element("images") for name in ("train", "test", "answers")}
     for number in range(train_faces + test_faces):
         (rgb, points), name = face(number), f"photos/face{number:03}.png"
-        if not (folder / name).exists():
-            with atomic(folder / name) as scratch:
-                Image.fromarray(rgb).save(scratch)
+        with atomic(folder / name) as scratch:
+            Image.fromarray(rgb).save(scratch)
         edges = np.r_[points.min(axis=0), np.ptp(points, axis=0)] + np.random.default_rng(number).normal(0, 3, 4)
         box = dict(zip(("left", "top", "width", "height"), (f"{edge:.0f}" for edge in edges), strict=True))
         for kind in ("train",) if number < train_faces else ("test", "answers"):
@@ -62,7 +61,6 @@ def make_data(folder: Path, train_faces: int = 100, test_faces: int = 20) -> Non
         dataset = Element("dataset")
         dataset.append(images)
         indent(dataset)
-        with atomic(folder / f"{kind}.xml") as scratch:
-            ElementTree(dataset).write(scratch)
+        ElementTree(dataset).write(folder / f"{kind}.xml")
     (folder / NOTICE_FILE).write_text(_NOTICE + "\n", "utf-8")
     write_csv(folder / "sample_submission.csv", ["Id", "Predicted"], [(row, 0) for row in range(test_faces * 136)])

@@ -10,15 +10,15 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from facetell.engine.predictor import Predictor, usual_effort
-from facetell.engine.task import ANYWHERE, Item
+from facetell.engine.inference.predictor import Predictor, default_effort
 from facetell.errors import FacetellError
 from facetell.machine import core_count
-from facetell.media import windows
-from facetell.media.encode import write_video
-from facetell.media.mesh import Mesh
-from facetell.media.photo import Photo
+from facetell.media.pictures import windows
+from facetell.media.pictures.mesh import Mesh
+from facetell.media.pictures.photo import Photo
+from facetell.media.video.encode import write_video
 from facetell.outputs import OutputFiles
+from facetell.tasks.keypoints.items import ANYWHERE, FaceItem
 
 RATE = 25  # a whole number of hundredths of a second a frame, as GIF needs
 _MARGIN = 0.9
@@ -31,6 +31,8 @@ Portrait = tuple[np.ndarray, np.ndarray]  # pixels and points
 
 def morph(predictor: Predictor, photos: Sequence[Path], out: Path, size: int, seconds: float) -> None:
     """`seconds` is the time from one face to the next. Each photo's largest face is taken."""
+    if (run := predictor.runs[0]).task.name != "keypoints":
+        raise FacetellError(f"{run.folder}: a morph needs a keypoint run, and this one is for {run.task.name}")
     if len(photos) < 2:
         raise FacetellError("a morph needs at least two photos")
     if out.suffix.lower() not in (".mp4", ".gif"):
@@ -64,7 +66,7 @@ def _between(mesh: Mesh, one: Portrait, other: Portrait, share: float) -> np.nda
 
 
 def _portrait(predictor: Predictor, photo: Path, size: int) -> Portrait:
-    points = predictor.score(Item(photo, near=ANYWHERE), usual_effort(predictor.runs)).score.reshape(-1, 2)
+    points = predictor.score(FaceItem(photo, near=ANYWHERE), default_effort(predictor.runs)).score.reshape(-1, 2)
     if len(points) < 3:
         raise FacetellError(f"{predictor.runs[0].folder} gives {len(points)} point(s), and a morph needs three or more")
     picture = Photo(photo)
@@ -74,7 +76,7 @@ def _portrait(predictor: Predictor, photo: Path, size: int) -> Portrait:
 
 
 def _framing(points: np.ndarray, limits: np.ndarray) -> np.ndarray:
-    """A window on the head, kept within the photo as far as the face allows: nothing true lies outside it."""
+    """A window on the head, kept within the photo as far as the face allows: outside it there are only repeated edge pixels."""
     wanted, tight = windows.around(points, _MARGIN) @ windows.window((0, -_RISE), 1), windows.around(points, 0.4)
     side = np.clip(limits.min(), tight[0, 0], wanted[0, 0])
     in_photo = np.clip(wanted[:2, 2], np.minimum(side, limits) / 2, np.maximum(limits - side / 2, limits / 2)) - 0.5

@@ -1,0 +1,81 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from facetell import Op, tasks
+from facetell.engine.training.batches import Samples, loader, shuffled
+from facetell.media import ops
+from facetell.tasks.deepfake.inference import FaceViews
+from facetell.tasks.deepfake.training import frame_for_epoch
+
+
+@pytest.fixture(scope="module")
+def gathered(trained):
+    return tasks.recipe("deepfake", "demo", {"augment": "heavy"}).training_data(trained / "cache", trained)
+
+
+def draw_all(task, table, epochs=1, **options):
+    return Samples(task, table, augment=True, **options).first(epochs * len(table))
+
+
+def test_each_epoch_shows_another_frame():
+    assert [frame_for_epoch(epoch, 20) for epoch in range(5)] == [0, 7, 14, 1, 8]
+    for frames in range(1, 40):
+        assert {frame_for_epoch(epoch, frames) for epoch in range(frames)} == set(range(frames))
+
+
+def test_neither_workers_nor_epochs_repeat_an_augmentation(gathered):
+    task, table = gathered
+
+    def pictures(workers, seed=0):
+        # One picture throughout, so that any difference is the augmentation's.
+        samples = Samples(replace(task, test_ops=1), table.iloc[[0] * 8], augment=True, seed=seed)
+        batches = loader(samples, shuffled(8, 2, seed, epochs=5), workers)
+        return [picture.numpy().tobytes() for batch in batches for picture in batch["pixels"]]
+
+    alone = pictures(workers=0)
+    assert len(set(alone)) == 40
+    assert pictures(workers=2) == alone
+    assert not set(pictures(workers=0, seed=1)) & set(alone)
+
+
+@pytest.mark.parametrize("self_blend", [0, 0.5])
+def test_the_classes_weigh_the_same(gathered, self_blend):
+    drawn = draw_all(replace(gathered[0], self_blend=self_blend, augment="flip"), gathered[1], epochs=30)
+    real, fake = (sum(sample["weight"] for sample in drawn if sample["target"] == target) for target in (0, 1))
+    assert real == pytest.approx(fake, rel=0.2)
+    assert real + fake == pytest.approx(len(drawn), rel=0.1)
+
+
+def test_self_blending_makes_masked_fakes_from_real_faces_alone(gathered):
+    task, table = gathered
+    drawn = draw_all(replace(task, self_blend=0.5), table[table["target"] == 0], epochs=5)
+    assert {(int(sample["target"]), bool(sample["mask"].any()), bool(sample["masked"])) for sample in drawn} == {
+        (0, False, True),
+        (1, True, True),
+    }
+
+
+def test_ops_can_be_added_and_held_out(gathered):
+    task = replace(gathered[0], test_ops=1, held_out_ops=tuple(ops.OPS))
+    drawn = draw_all(task, gathered[1], user_ops=[Op("blackout", lambda rgb, rng: rgb * 0)])
+    assert max(np.median(sample["pixels"].std(axis=(0, 1))) for sample in drawn) < 10
+
+
+def test_samples_without_a_mask_skip_that_term(gathered):
+    task, table = gathered
+    training_model = task.training_model(task.network(fresh=True)).eval()
+    batch = torch.utils.data.default_collate(draw_all(task, table)[:4])
+    batch["masked"] = torch.tensor([True, True, False, False])
+    before = task.loss(training_model, batch)["loss"]
+    batch["mask"][2:] = 1
+    assert task.loss(training_model, batch)["loss"] == before
+    batch["mask"][0] = 1
+    assert task.loss(training_model, batch)["loss"] != before
+
+
+def test_a_video_is_as_fake_as_its_most_suspect_person():
+    views = FaceViews(np.empty(0), people=np.array([0, 0, 0, 1, 1]), times=np.empty(0))
+    assert views.pool(np.array([[-9.0], [9], [-3], [1], [3]])) == [2]

@@ -1,1 +1,0 @@
-"""How the tasks that answer with class probabilities are scored, calibrated and shown."""

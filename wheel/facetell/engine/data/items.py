@@ -1,0 +1,62 @@
+"""An item is what gets one answer. This finds the items among a command's inputs, and gives each an id."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from facetell.engine.data.inventory import Accepts, LeftOut, list_media
+from facetell.engine.data.locate import locate
+from facetell.engine.data.tables import ID, PATH, read_records, require_unique
+from facetell.errors import FacetellError
+
+LISTING_SUFFIXES = frozenset({".csv", ".tsv", ".xml"})
+
+
+@dataclass(frozen=True, order=True)
+class Item:
+    """A file. A task that answers parts of files, such as one face of a photo, adds fields in a subclass."""
+
+    path: Path
+
+
+ItemsById = list[tuple[str, Item]]
+
+
+def find_items(
+    inputs: Sequence[Path], accepts: Accepts, listed: Callable[[Path], ItemsById], left_out: LeftOut
+) -> ItemsById:
+    """`inputs` are files, folders, and listings of files, which `listed` reads."""
+    files, items = [], []
+    for path in inputs:
+        if not path.exists():
+            raise FacetellError(f"{path}: no such file or folder")
+        if path.is_dir():
+            files += list_media(path, accepts, left_out)
+        elif path.suffix.lower() in LISTING_SUFFIXES:
+            items += listed(path)
+        else:
+            files.append(path)
+    if not (files or items):
+        left_out.report()
+        raise FacetellError(f"no input file in {', '.join(map(str, inputs)) or 'an empty list'}")
+    files = list(dict.fromkeys(Path(os.path.abspath(path)) for path in files))  # noqa: PTH100 (links keep their names)
+    return items + list(zip(_ids(files), map(Item, files), strict=True))
+
+
+def read_listing(file: Path, accepts: Accepts) -> ItemsById:
+    """A CSV of files. Without an id column, the path is the id."""
+    records = read_records(file, [PATH], [ID])
+    ids = {line: row.get("id", row["path"]) for line, row in records.items()}
+    require_unique(file, ids)
+    paths = locate(file, {line: row["path"] for line, row in records.items()}, accepts)
+    return [(ids[line], Item(paths[line])) for line in records]
+
+
+def _ids(files: list[Path]) -> list[str]:
+    """File names, or paths from the shared folder where two files have the same name."""
+    if max(Counter(path.name for path in files).values(), default=1) == 1:
+        return [path.name for path in files]
+    shared = os.path.commonpath(files)
+    return [path.relative_to(shared).as_posix() for path in files]

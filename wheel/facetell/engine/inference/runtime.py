@@ -1,0 +1,84 @@
+"""Run a stored network: ONNX Runtime on a CPU, torch in half precision on a GPU."""
+
+import logging
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from facetell.engine.run import Member, Run
+from facetell.engine.task import Network
+from facetell.errors import FacetellError, unknown
+from facetell.lazy import LazyModule
+from facetell.machine import gpu_count
+
+if TYPE_CHECKING:
+    import onnxruntime
+
+    from facetell.engine.inference import torch_network
+else:
+    onnxruntime, torch_network = LazyModule("onnxruntime"), LazyModule("facetell.engine.inference.torch_network")
+
+log = logging.getLogger(__name__)
+
+WEIGHTS_LOCATION = "weights"  # what a graph calls the safetensors file, whatever that is named on disk
+# How far an output may be from the reference, absolute and relative. Half precision keeps three digits a layer.
+_TOLERANCES = {"onnx": 2e-3, "torch": 2e-3, "cuda": 0.1}
+
+
+def choose_runtime(name: str) -> str:
+    if name == "auto":
+        if gpu_count():
+            return "cuda"
+        if find_spec("onnxruntime"):
+            return "onnx"
+        log.warning("ONNX Runtime is not installed: running in torch, which is slower")
+        return "torch"
+    if name not in _TOLERANCES:
+        raise unknown("runtime", name, ["auto", *_TOLERANCES])
+    if name == "cuda" and not gpu_count():
+        raise FacetellError("the cuda runtime needs a GPU, and torch sees none")
+    return name
+
+
+def reference_picture(width: int, height: int) -> np.ndarray:
+    """A batch of one picture of ramps, in whole numbers so that it is the same on every machine."""
+    y, x = np.mgrid[:height, :width] * 128 // max(width, height)
+    return (np.stack([x + y, 64 + x, 64 + y], axis=-1) + (x * y % 8)[..., None]).clip(0, 255).astype(np.uint8)[None]
+
+
+def load_network(run: Run, member: Member, runtime: str, threads: int) -> Network:
+    """Load one model, and check that it still computes what it did when it was trained."""
+    weights = run.folder / member.weights
+    network: Any
+    if runtime == "onnx":
+        network = OnnxNetwork(run.folder / member.graph, weights, threads)
+    else:
+        network = torch_network.TorchNetwork(run.task, weights, "cuda" if runtime == "cuda" else "cpu")
+    picture, tolerance = reference_picture(*run.task.shape), _TOLERANCES[runtime]
+    agrees = partial(np.allclose, b=member.reference, rtol=tolerance, atol=tolerance)
+    if runtime == "cuda" and not agrees(network(picture)[0]):
+        log.warning("%s loses too much in half precision, and runs in full precision", weights)
+        network.half = False
+    if not agrees(output := network(picture)[0]):
+        raise FacetellError(
+            f"{weights}: gives {output.tolist()} in the {runtime} runtime where training gave {member.reference}. "
+            "A library version has changed the numbers: install the ones used in training, or try another --runtime"
+        )
+    return network
+
+
+class OnnxNetwork:
+    def __init__(self, graph: Path, weights: Path, threads: int) -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        options.add_session_config_entry("session.force_spinning_stop", "1")  # the decoder needs the cores next
+        content = np.fromfile(weights, np.uint8)
+        options.add_external_initializers_from_files_in_memory([WEIGHTS_LOCATION], [content], [len(content)])
+        self._session = onnxruntime.InferenceSession(graph.read_bytes(), options, ["CPUExecutionProvider"])
+
+    def __call__(self, pixels: np.ndarray) -> np.ndarray:
+        # One picture at a time is twice as fast as a batch of eight, whose activations outgrow the cache.
+        return np.concatenate([self._session.run(None, {"pixels": picture[None]})[0] for picture in pixels])

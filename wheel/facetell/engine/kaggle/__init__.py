@@ -1,0 +1,1 @@
+"""The bundle, the submission notebook, and Kaggle's conventions."""

@@ -1,0 +1,1 @@
+"""Worker processes, training ranks, and journals that let their work resume."""

@@ -1,0 +1,1 @@
+"""From a table of items to a run of trained models."""

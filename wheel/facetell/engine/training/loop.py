@@ -1,0 +1,123 @@
+"""The training loop for one model."""
+
+import time
+from collections.abc import Callable
+from contextlib import closing, nullcontext
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import torch
+from accelerate import Accelerator, DistributedDataParallelKwargs
+from timm.optim import param_groups_weight_decay
+from timm.utils import ModelEmaV3
+from torch import Tensor, nn
+
+from facetell import ranks
+from facetell.engine.settings import Training
+from facetell.engine.task import Task
+from facetell.engine.training.batches import Samples, batch_count, in_order, loader, shuffled
+from facetell.engine.training.checkpoint import State, load_checkpoint, save_checkpoint
+from facetell.engine.training.history import History, Means
+from facetell.engine.training.schedule import Schedule
+from facetell.machine import core_count, keep_freed_memory
+
+CHECKPOINT_EVERY = 60.0  # seconds
+_MAX_GRADIENT_NORM = 5.0
+_MAX_LOADERS = 8
+
+Batch = dict[str, Tensor]
+
+
+def fit(
+    task: Task, model: nn.Module, samples: Samples, held_out: Samples, *, seed: int, checkpoint: Path, deadline: float
+) -> None:
+    """Train in place, from the checkpoint if there is one, and end by `deadline` on the monotonic clock."""
+    # The model, its optimiser and its moving average, as the checkpoint left them.
+    settings, accelerator = task.training, _accelerator()
+    model.to(accelerator.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    plain_optimizer = _optimizer(model, settings)
+    # Warmed up, or a short run's average would be mostly its starting weights.
+    average = ModelEmaV3(model, settings.ema, use_warmup=True) if settings.ema else None
+    stored = {"model": model} | ({"average": average.module} if average else {})
+    result = stored.get("average", model)
+    state = load_checkpoint(checkpoint, stored, plain_optimizer) if checkpoint.exists() else State()
+    parallel_model, optimizer = accelerator.prepare(model, plain_optimizer)
+
+    # This rank's share of the batches that are left. On a CPU the network needs every core, so there are no loaders.
+    on_gpu = accelerator.device.type == "cuda"
+    loaders = min(core_count(), _MAX_LOADERS) if on_gpu else 0
+    per_epoch, epochs = batch_count(len(samples), settings.batch_size), settings.epochs_for(len(samples))
+    keys = (list(ranks.own(batch)) for batch in shuffled(len(samples), settings.batch_size, seed, epochs, state.batch))
+    batches = iter(loader(samples, keys, loaders, on_gpu))
+    held_out_batches = loader(held_out, in_order(len(held_out), settings.batch_size), loaders // 2, on_gpu)
+
+    def measure(module: nn.Module, batch: Batch) -> dict[str, Tensor]:
+        return task.loss(module, {key: value.to(accelerator.device, non_blocking=True) for key, value in batch.items()})
+
+    schedule, saved = Schedule(settings, state, per_epoch * epochs, len(held_out), deadline), time.monotonic()
+    with closing(History(checkpoint, state)) as history:
+        while state.progress < 1:
+            # One step of the optimiser, over `count` batches.
+            rate = schedule.start_step()
+            for group in optimizer.param_groups:
+                group["lr"] = rate
+            torch.manual_seed(seed * 1_000_003 + state.batch + (ranks.rank() << 52))  # dropout repeats after a resume
+            parallel_model.train()
+            count = min(settings.accumulate, per_epoch - state.batch % per_epoch)
+            for number, batch in enumerate(islice(batches, count), 1):
+                # Ranks average their gradients, once a step. Where a batch does not divide, their shares differ.
+                share = _size(batch) * ranks.count() / min(settings.batch_size, len(samples))
+                with accelerator.no_sync(parallel_model) if number < count else nullcontext():
+                    measures = measure(parallel_model, batch)
+                    accelerator.backward(measures["loss"] * share / count)
+                Means(state.sums).add(measures)
+            accelerator.clip_grad_norm_(parallel_model.parameters(), _MAX_GRADIENT_NORM)
+            optimizer.step()
+            optimizer.zero_grad()
+            if average:
+                average.update(model, step=state.batch // settings.accumulate)
+            schedule.end_step(count)
+            history.end_step()
+
+            # After an epoch, score the held-out samples. Every minute, save a checkpoint.
+            if state.batch % per_epoch == 0 or state.progress == 1:
+                scores = _held_out_means(measure, result, held_out_batches) if ranks.is_leader() else {}
+                history.end_epoch(state.batch / per_epoch, rate, scores)
+            if ranks.is_leader() and (time.monotonic() - saved >= CHECKPOINT_EVERY or state.progress == 1):
+                save_checkpoint(checkpoint, stored, plain_optimizer, state)
+                saved = time.monotonic()
+    accelerator.unwrap_model(parallel_model, keep_fp32_wrapper=False)
+    model.load_state_dict(result.state_dict())
+
+
+def _accelerator() -> Accelerator:
+    keep_freed_memory()
+    ranks.gathered()  # which joins the ranks
+    # Left to choose, accelerate would take Apple's MPS, whose channels-last pooling has wrong gradients.
+    on_gpu = torch.backends.cudnn.benchmark = torch.cuda.is_available()
+    if not on_gpu and ranks.count() > 1:
+        torch.set_num_threads(core_count())  # torchrun leaves each rank one thread
+    precision = "no" if not on_gpu else "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+    # A part of a network may sit out a batch, as a mask decoder does where no sample has a mask.
+    handlers: list[Any] = [DistributedDataParallelKwargs(find_unused_parameters=True)]
+    return Accelerator(mixed_precision=precision, cpu=not on_gpu, kwargs_handlers=handlers)
+
+
+def _optimizer(model: nn.Module, settings: Training) -> torch.optim.Optimizer:
+    groups = param_groups_weight_decay(model, settings.weight_decay)
+    if settings.optimizer == "radam":
+        return torch.optim.RAdam(groups, settings.learning_rate, decoupled_weight_decay=True)
+    return torch.optim.AdamW(groups, settings.learning_rate, fused=True)
+
+
+@torch.no_grad()
+def _held_out_means(measure: Callable[[nn.Module, Batch], Batch], model: nn.Module, batches: Any) -> dict[str, float]:
+    means = Means({})
+    for batch in batches:
+        means.add(measure(model.eval(), batch), _size(batch))
+    return means.values()
+
+
+def _size(batch: Batch) -> int:
+    return len(next(iter(batch.values())))

@@ -1,0 +1,139 @@
+"""Train a run: a model for each fold and seed, picking up where an earlier attempt stopped."""
+
+import logging
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from facetell import defaults, ranks
+from facetell.engine.parallel.launch import launch
+from facetell.engine.run import Run
+from facetell.engine.task import TASKS, Task, with_options
+from facetell.engine.training.batches import Samples
+from facetell.engine.training.export import export
+from facetell.engine.training.folder import open_or_create, owning, stored_run
+from facetell.engine.training.loop import fit
+from facetell.errors import FacetellError
+from facetell.machine import gpu_count
+from facetell.media.ops import Op
+from facetell.outputs import check_folder
+
+log = logging.getLogger(__name__)
+
+_EXPORT_SECONDS_PER_TENSOR = 0.03
+_CURVE_SAMPLES = (64, 1000)  # held-out samples scored each epoch: enough for a curve, and cheap beside training
+
+
+@dataclass(frozen=True)
+class Additions:
+    """Training rows beyond the table, such as pseudo-labelled ones. They differ by fold and are never held out."""
+
+    identity: str
+    rows_for: Callable[[int], pd.DataFrame]
+
+
+@dataclass(frozen=True)
+class Trainer:
+    """The arguments of one call of `facetell.train`, which `Task.train` is given."""
+
+    data: Path
+    folder: Path
+    recipe: str = defaults.RECIPE
+    settings: Mapping[str, Any] = field(default_factory=dict)  # those that the user changed
+    folds: Sequence[int] = ()  # none means all
+    seeds: Sequence[int] = (0,)
+    ops: Sequence[Op] = ()
+    deadline: float = math.inf  # on the monotonic clock
+    processes: int | None = None
+
+    @property
+    def cache(self) -> Path:
+        return self.folder / "cache"
+
+    def train(self, task: Task, **options: Any) -> Run:
+        """Check all that can be checked without reading the data, and hand over to the task."""
+        if TASKS.get(task.name) is not type(task):
+            raise FacetellError(f"{type(task).__name__} needs a `name` of its own, by which its runs are opened")
+        if outside := [fold for fold in self.folds if fold not in range(task.training.folds)]:
+            raise FacetellError(f"there is no fold {outside[0]}: folds run from 0 to {task.training.folds - 1}")
+        if not all(0 <= seed < 2**31 for seed in self.seeds):
+            raise FacetellError("seeds run from 0 to 2147483647")
+        if not self.data.exists():
+            raise FacetellError(f"{self.data}: no such file or folder")
+        check_folder(self.folder, "run")
+        if all(value is None for value in options.values()):  # a task's own options may change its settings
+            stored_run(self.folder, task, self.ops, ignored=task.inferred)
+        with owning(self.folder, task.settings(), self.data.resolve(), [op.identity for op in self.ops], options):
+            run: Run = with_options(task, task.train, self, **options)
+        return run
+
+    def fit(self, task: Task, table: pd.DataFrame) -> Run:
+        """Train on the result of `Task.training_data`."""
+        return self.in_processes(task, partial(self.fit_here, task, table))
+
+    def in_processes(self, task: Task, work: Callable[[], Run]) -> Run:
+        """Call `work` in a process for each GPU, unless this process is already one of several."""
+        processes = self.processes or min(gpu_count(), task.training.batch_size // 2)
+        return launch(work, processes) if processes > 1 and ranks.count() == 1 else work()
+
+    def fit_here(self, task: Task, table: pd.DataFrame, additions: Additions | None = None) -> Run:
+        """Collective: train the models that the run still lacks. They share the time equally."""
+        if ranks.count() > 1 and task.training.batch_size < (least := 2 * ranks.count()):
+            raise FacetellError(f"{ranks.count()} ranks share each batch, so batch_size must be at least {least}")
+        identity = additions.identity if additions else None
+        run, table = open_or_create(self.folder, task, table, self.recipe, self.ops, identity)
+        wanted = dict.fromkeys(product(self.seeds, self.folds or range(task.training.folds)))
+        due = [pair for pair in wanted if pair not in {(member.seed, member.fold) for member in run.members}]
+        log.info("Training %d model(s)", len(due))
+        for turn, (seed, fold) in enumerate(due):
+            added = [additions.rows_for(fold)] if additions else []
+            run = self._fit_model(run, table, added, fold, seed, share_of_time(self.deadline, len(due) - turn))
+        if math.isfinite(self.deadline) and (late := time.monotonic() - self.deadline) > 1:
+            log.warning(
+                "The budget was %.0f s too short even for preparing, a step of each model and storing them", late
+            )
+        return run
+
+    def _fit_model(
+        self, run: Run, table: pd.DataFrame, added: list[pd.DataFrame], fold: int, seed: int, deadline: float
+    ) -> Run:
+        task, name = run.task, f"fold{fold}-seed{seed}"
+        is_held_out = (table["fold"] == fold) & task.training.holds_out
+        rows = table[~is_held_out]
+        if task.classes and rows["target"].nunique() < table["target"].nunique():
+            raise FacetellError(f"fold {fold} holds all of one class, leaving none to train on. Use more groups")
+        samples = Samples(task, pd.concat([rows, *added]), augment=True, seed=seed, user_ops=self.ops)
+        for_curve = table[is_held_out].sample(frac=1, random_state=0).head(np.clip(len(samples) // 10, *_CURVE_SAMPLES))
+
+        torch.manual_seed(seed)
+        network = task.network(fresh=True)
+        model, checkpoint = task.training_model(network), run.folder / f"{name}.checkpoint.safetensors"
+        deadline -= 3 + _EXPORT_SECONDS_PER_TENSOR * len(network.state_dict())
+        fit(
+            task,
+            model,
+            samples,
+            Samples(task, for_curve, augment=False),
+            seed=seed,
+            checkpoint=checkpoint,
+            deadline=deadline,
+        )
+        if ranks.is_leader():
+            run = export(run, name, network, model, fold, seed, sorted(rows["group"].unique()))
+            checkpoint.unlink()
+        return ranks.gathered(run)[0]
+
+
+def share_of_time(deadline: float, parts: int) -> float:
+    """The deadline for the first of `parts` jobs that share the time until `deadline` equally."""
+    now = time.monotonic()
+    return now + (deadline - now) / parts

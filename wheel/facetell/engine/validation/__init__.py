@@ -1,0 +1,1 @@
+"""Scoring runs on held-out files under test ops, and calibrating them."""

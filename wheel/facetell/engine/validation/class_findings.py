@@ -1,0 +1,142 @@
+"""An evaluation of classifiers: their shrink factors, scores, confusions and worst items."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, ClassVar, Self, cast
+
+import numpy as np
+import pandas as pd
+from sklearn.metrics import confusion_matrix
+
+from facetell.engine.classifier import Classifier
+from facetell.engine.run import Run
+from facetell.engine.validation.evaluation import CLEAN, MIXED, Evaluation
+from facetell.engine.validation.findings import OPTIMISTIC, Findings, Key
+from facetell.engine.validation.metrics import METRICS, cross_fitted_shrink, fit_shrink, log_losses, resampled
+from facetell.media.pictures.formats import is_picture
+
+UNSHRUNK = "mixed, not shrunk"
+BY_GROUP = ", pooled by group"
+_AUC = METRICS.index("auc")
+
+
+@dataclass(frozen=True)
+class ClassFindings(Findings):
+    metrics: ClassVar[tuple[str, ...]] = METRICS
+    guide: ClassVar[str] = "Balanced log loss is at equal class priors."
+
+    shrinks: np.ndarray  # (runs, items): the factor that each item's score is reported with
+
+    @classmethod
+    def of(cls, runs: Sequence[Run], evaluation: Evaluation, calibrate: bool) -> Self:
+        """With `calibrate`, each run's shrink factor is fitted and stored in it."""
+        shrinks = np.array([np.full(len(evaluation.table), run.task.shrink) for run in runs])
+        if not calibrate:
+            notes = [f"{run.folder.name} is scored with its stored shrink factor, {run.task.shrink}." for run in runs]
+            return cls(runs, evaluation, notes, shrinks)
+        plain, notes = cls(runs, evaluation, [], shrinks), []
+        for number, run in enumerate(runs):
+            damaged = evaluation.scores[number, plain.under(MIXED)]
+            shrinks[number] = cross_fitted_shrink(plain.task, damaged, plain.targets, plain.groups)
+            shrink = fit_shrink(plain.task, damaged, plain.targets)
+            run.update(partial(Run.with_shrink, shrink=shrink))
+            notes.append(f"Stored the shrink factor {shrink} in {run.folder.name}. The scores use cross-fitted ones.")
+        return cls(runs, evaluation, notes, shrinks)
+
+    @property
+    def task(self) -> Classifier:
+        return cast(Classifier, self.runs[0].task)
+
+    @property
+    def targets(self) -> np.ndarray:
+        return self.evaluation.table["target"].to_numpy()
+
+    @cached_property
+    def outputs(self) -> dict[str, np.ndarray]:
+        return self.by_model(self.evaluation.scores * self.shrinks[:, None, :, None])
+
+    def probabilities(self, logits: np.ndarray) -> np.ndarray:
+        """An item with no answer falls back on equal chances."""
+        return self.task.probabilities(np.nan_to_num(logits))
+
+    def pooled_repeats(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        """The main model's probabilities and the targets, over all the repeats of a condition."""
+        logits = self.outputs[self.main][self.under(name)]
+        return np.concatenate(self.probabilities(logits)), np.tile(self.targets, len(logits))
+
+    def described(self, outputs: np.ndarray) -> dict[str, Any]:
+        columns = zip(self.task.classes, self.probabilities(outputs).T, strict=True)
+        return {"target": self.targets} | {f"p_{name}": column for name, column in columns}
+
+    def pairs(self) -> Iterator[tuple[Key, Key, Key]]:
+        for model in self.outputs:
+            yield (f"{model}, shrunk less not shrunk", MIXED), (model, MIXED), (model, UNSHRUNK)
+        yield from super().pairs()
+        first, *others = self.outputs
+        yield from (((f"{model} less {first}", UNSHRUNK), (model, UNSHRUNK), (first, UNSHRUNK)) for model in others)
+
+    def worst(self, count: int = 12) -> pd.DataFrame:
+        """The items with the highest log loss under mixed damage, at most two a group, with their worst repeat."""
+        repeats = self.outputs[self.main][self.under(MIXED)]
+        losses = np.array([log_losses(self.probabilities(logits), self.targets) for logits in repeats])
+        ranked = self.evaluation.table[["id", "path", "group", "target"]].assign(
+            log_loss=losses.mean(axis=0), repeat=losses.argmax(axis=0), p_true=np.exp(-losses.max(axis=0))
+        )
+        return ranked.sort_values("log_loss", ascending=False).groupby("group").head(2).head(count)
+
+    def confusions(self) -> np.ndarray:
+        """Counts by true and predicted class, over all the mixed repeats."""
+        probabilities, targets = self.pooled_repeats(MIXED)
+        return np.asarray(confusion_matrix(targets, probabilities.argmax(axis=1), labels=range(len(self.task.classes))))
+
+    def confused_pairs(self, count: int = 10) -> pd.DataFrame:
+        """The commonest mistakes under mixed damage. The rate is a share of the true class."""
+        counts, names = self.confusions(), np.array(self.task.classes)
+        true, predicted = np.nonzero(counts - np.diag(counts.diagonal()))
+        pairs = pd.DataFrame({"true": names[true], "predicted": names[predicted], "count": counts[true, predicted]})
+        return pairs.assign(rate=pairs["count"] / counts.sum(axis=1)[true]).nlargest(count, "count")
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        return {"The most confused pairs, over all mixed repeats": self.confused_pairs()} | super().tables()
+
+    @cached_property
+    def draws(self) -> dict[Key, np.ndarray]:
+        draws = self._draws_for(self.outputs)
+        if np.ptp(self.shrinks, axis=1).any():
+            # Cross-fitted factors differ between groups and so reorder items, which a submission's one factor cannot.
+            evenly = self.by_model(self.evaluation.scores * self.shrinks.mean(axis=1)[:, None, None, None])
+            for key, ranked in self._draws_for(evenly).items():
+                draws[key][:, _AUC] = ranked[:, _AUC]
+        return draws
+
+    def _draws_for(self, by_model: dict[str, np.ndarray]) -> dict[Key, np.ndarray]:
+        unshrunk = self.by_model(self.evaluation.scores)
+        return {
+            (model, name): draws for model in by_model for name, draws in self._rows(by_model[model], unshrunk[model])
+        }
+
+    def _rows(self, logits: np.ndarray, unshrunk: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+        table, mixed, groups = self.evaluation.table, self.under(MIXED), self.groups
+
+        def mean_score(copies: np.ndarray, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+            scores = [
+                resampled(self.probabilities(copy), self.targets[rows], np.isnan(copy[:, 0]), groups[rows])
+                for copy in copies
+            ]
+            return np.mean(scores, axis=0)
+
+        for name in self.condition_names:
+            yield name, mean_score(logits[self.under(name)])
+            if name == MIXED:
+                averaged = self.probabilities(logits[mixed]).mean(axis=0)
+                yield OPTIMISTIC, resampled(averaged, self.targets, np.isnan(logits[mixed, :, 0]).all(axis=0), groups)
+                yield UNSHRUNK, mean_score(unshrunk[mixed])
+        # Pictures that share a group and a label are the frames of a video, which a submission would average.
+        videos = table.groupby(["group", "target"]).ngroup().to_numpy()
+        _, first = np.unique(videos, return_index=True)
+        if len(first) < len(table) and all(is_picture(Path(path)) for path in table["path"]):
+            for name in (CLEAN, MIXED):
+                pooled = [pd.DataFrame(copy).groupby(videos).mean().to_numpy() for copy in logits[self.under(name)]]
+                yield name + BY_GROUP, mean_score(np.array(pooled), first)

@@ -1,0 +1,141 @@
+"""Score runs as a test would: held-out raw files, damaged before anything else sees them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from facetell import ranks
+from facetell.engine.classifier import Classifier
+from facetell.engine.data.inventory import LeftOut
+from facetell.engine.inference.predictor import check_ensemble, default_effort
+from facetell.engine.inference.runtime import choose_runtime
+from facetell.engine.parallel.workers import check_worker_count
+from facetell.engine.reports import page
+from facetell.engine.run import Run
+from facetell.engine.validation import holdout
+from facetell.engine.validation.class_figures import ClassFigures
+from facetell.engine.validation.evaluation import Evaluation, evaluate, list_conditions
+from facetell.engine.validation.findings import Findings
+from facetell.errors import FacetellError, NoFaceError
+from facetell.files import as_text
+from facetell.media.ops import OPS, Op
+from facetell.media.pictures.formats import is_picture
+from facetell.outputs import OutputFiles
+
+_FEW_GROUPS = 20
+_MOST_UNREAD = 0.05
+
+
+@dataclass(frozen=True)
+class Validation:
+    """What `facetell.validate` found. `scores` has a row for each model and condition, and `figures` the plots.
+
+    >>> facetell.validate("run").scores.loc[("run", "mixed"), ["auc", "auc_low", "auc_high"]]
+    """
+
+    findings: Findings
+    folder: Path
+    notes: list[str]
+
+    @property
+    def scores(self) -> pd.DataFrame:
+        return self.findings.scores
+
+    @property
+    def predictions(self) -> pd.DataFrame:
+        return self.findings.predictions
+
+    @cached_property
+    def figures(self) -> dict[str, Figure]:
+        return self.findings.figures()
+
+    def headline(self) -> pd.DataFrame:
+        return readable(self.findings.headline())
+
+    def __str__(self) -> str:
+        return "\n".join([self.headline().to_string(index=False), *self.notes, f"Wrote {self.folder / 'report.html'}"])
+
+
+def validate(
+    runs: Sequence[Run],
+    out: Path,
+    data: Path | None,
+    ops: Sequence[Op],
+    repeats: int,
+    each_op: bool,
+    limit: int | None,
+    calibrate: bool,
+    workers: int | None,
+    runtime: str,
+) -> Validation:
+    if repeats < 1 or (limit is not None and limit < 1):
+        raise FacetellError("repeats and limit must be at least 1")
+    check_ensemble(runs)
+    check_worker_count(workers)
+    findings_type: Any = runs[0].task.findings_type() or (isinstance(runs[0].task, Classifier) and ClassFigures)
+    if not findings_type:
+        raise FacetellError(f"the {runs[0].task.name} task has no `findings_type`, so it cannot be scored")
+    journal, left_out = out / ".journal", LeftOut()
+    paths = [out / name for name in ("report.html", "scores.csv", "predictions.csv", "skipped.csv")]
+    files = OutputFiles("validation", paths, filter(None, [data]), journal)
+    table = holdout.separate(runs, data, journal, left_out) if data else holdout.out_of_fold(runs)
+    left_out.report(out / "skipped.csv")
+    if limit and limit < len(table):
+        table = table.sample(limit, random_state=0).sort_index().reset_index(drop=True)
+    has_videos = not all(is_picture(Path(path)) for path in table["path"])
+    ops = [op for op in ops if has_videos or op.rewrite is None]
+    if not ops:
+        raise FacetellError("none of the ops applies to this data")
+    conditions = list_conditions(ops, repeats, each_op, default_effort(runs).frames if has_videos else None)
+    evaluation = evaluate(runs, table, conditions, journal, choose_runtime(runtime), workers)
+
+    groups = table["group"].nunique()
+    notes = [f"{len(table):,} items in {groups:,} groups, {f'from {data}' if data else 'out of fold'}."]
+    if groups < _FEW_GROUPS:
+        notes.append("With so few groups, even the intervals are rough.")
+    if calibrate and runs[0].task.classes and not data and (cause := _why_not_full(runs, evaluation, ops, has_videos)):
+        notes.append(f"Calibration needs a full validation, and this one {cause}.")
+        calibrate = False
+    # Other data may be a test set, on which nothing is to be fitted.
+    findings = findings_type.of(runs, evaluation, calibrate=calibrate and data is None)
+    validation = Validation(findings, out, [*notes, *findings.notes])
+    if not ranks.is_leader():
+        return validation
+    for stem, rows in (("predictions", validation.predictions), ("scores", validation.scores.reset_index())):
+        texts = {name: rows[name].map(as_text) for name in ("id", "group", "model", "condition") if name in rows}
+        with files.atomic(out / f"{stem}.csv") as scratch:
+            rows.assign(**texts).to_csv(scratch, index=False, float_format="%.6g", errors="surrogateescape")
+    left_out.write(files, out / "skipped.csv")
+    with files.atomic(out / "report.html") as scratch:
+        page.write_page(scratch, "validation.html", validation=validation, findings=findings, readable=readable)
+    return validation
+
+
+def _why_not_full(runs: Sequence[Run], evaluation: Evaluation, ops: Sequence[Op], has_videos: bool) -> str:
+    """What keeps an out-of-fold validation from being a full one, if anything."""
+    if not all(holdout.covers_out_of_fold(run, evaluation.table) for run in runs):
+        return "leaves held-out items out"
+    if {name for name, op in OPS.items() if has_videos or op.rewrite is None} - {op.name for op in ops}:
+        return "leaves test ops out"
+    if (~np.isin(evaluation.failures[0], ("", NoFaceError.status))).mean() > _MOST_UNREAD:
+        return "could not read many of its files"
+    return ""
+
+
+def readable(scores: pd.DataFrame) -> pd.DataFrame:
+    """Each metric with its interval in one cell."""
+
+    def cell(row: pd.Series, name: str) -> str:
+        value, low, high = row[[name, f"{name}_low", f"{name}_high"]]
+        return "n/a" if math.isnan(value) else f"{value:.3f} ({low:.3f} to {high:.3f})"
+
+    metrics = scores.columns[:-3:3]
+    cells = {name.replace("_", " "): [cell(row, name) for _, row in scores.iterrows()] for name in metrics}
+    return pd.DataFrame(cells, scores.index).assign(fallbacks=scores["fallbacks"].map("{:.1%}".format)).reset_index()

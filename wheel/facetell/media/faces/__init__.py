@@ -1,0 +1,1 @@
+"""Detecting faces, and following them through a video."""

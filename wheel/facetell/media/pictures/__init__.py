@@ -1,0 +1,1 @@
+"""Reading, cutting and warping still pictures."""

@@ -1,0 +1,57 @@
+"""The attribution task's settings and recipes. docs/settings.md describes each."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat
+
+from facetell.engine.classifier import Classifier
+from facetell.engine.settings import Names, Share, Training
+
+_V2_L = {
+    "encoder": "tf_efficientnetv2_l.in21k_ft_in1k",
+    "size": 384,
+    "crops": 0,
+    "mix": 1.0,
+    "shrink": 1.0,
+    "training": Training(epochs=20, batch_size=16, accumulate=2, learning_rate=3e-4, ema=0.99),
+}
+_XL_TRAINING = Training(epochs=20, batch_size=4, accumulate=8, learning_rate=3e-4, ema=0.99)
+
+RECIPES: dict[str, dict[str, Any]] = {
+    "quick": {},
+    "v2-l": _V2_L,
+    "v2-xl": _V2_L | {"encoder": "tf_efficientnetv2_xl.in21k_ft_in1k", "size": 512, "training": _XL_TRAINING},
+    # Small enough to learn the demo's pictures from nothing, with nothing to download.
+    "demo": {
+        "encoder": "test_resnet",
+        "pretrained": False,
+        "size": 48,
+        "crops": 2,
+        "training": Training(epochs=20, batch_size=12, learning_rate=5e-3, ema=0.99),
+    },
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class AttributionSettings(Classifier):
+    recipes = RECIPES
+    inferred = ("mean", "std", "classes", "labels")
+
+    crops: Annotated[int, Field(ge=0, le=64)] = 9
+    classes: Names = ()
+    labels: Names = ()  # what a submission calls each class
+    shrink: PositiveFloat = 2.5  # smoothed labels and the mean of many small views leave it too unsure
+
+    test_ops: Share = 0.7
+    label_smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.1
+    mix: Share = 0.2
+    mixup: NonNegativeFloat = 0.2
+    cutmix: NonNegativeFloat = 1.0
+    align: bool = True
+    training: Training = Training(samples=14_000, batch_size=8, ema=0.99)
+
+    @property
+    def training_crops(self) -> int:
+        """Several from each decoded picture, since decoding and test ops cost as much as a small network."""
+        return min(self.crops, 3)

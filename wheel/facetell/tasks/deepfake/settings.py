@@ -1,0 +1,64 @@
+"""The deepfake task's settings and recipes. docs/settings.md describes each."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, NonNegativeFloat, PositiveInt
+
+from facetell.engine.classifier import Classifier
+from facetell.engine.settings import Detector, Training
+
+_DFDC_B4 = {
+    "encoder": "tf_efficientnet_b4.ns_jft_in1k",
+    "size": 320,
+    "detector": "retinaface",
+    "augment": "heavy",
+    "training": Training(
+        epochs=20, batch_size=24, optimizer="radam", learning_rate=2e-4, weight_decay=0, schedule="plateau"
+    ),
+}
+
+RECIPES: dict[str, dict[str, Any]] = {
+    "quick": {},
+    "dfdc-b4": _DFDC_B4,
+    "dfdc-b5": _DFDC_B4 | {"encoder": "tf_efficientnet_b5.ns_jft_in1k"},
+    "dino-norms": {
+        "encoder": "vit_small_patch14_dinov2.lvd142m",
+        "size": 224,
+        "trainable": "norms",
+        "augment": "heavy",
+        "training": Training(weight_decay=0),
+    },
+    # Small enough to learn the demo's clips from nothing, with nothing to download.
+    "demo": {
+        "encoder": "resnet10t",
+        "pretrained": False,
+        "size": 64,
+        "detector": "mtcnn",
+        "augment": "flip",
+        "cache_frames": 10,
+        "frames": 8,
+        "training": Training(epochs=40, batch_size=16, learning_rate=2e-3),
+    },
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeepfakeSettings(Classifier):
+    recipes = RECIPES
+    inferred = ("mean", "std", "detector", "pictures", "cache_frames", "cache_margin", "margin", "mask_weight")
+    classes = ("real", "fake")
+
+    encoder: str = "efficientnet_b0.ra_in1k"
+    frames: PositiveInt = 30
+
+    detector: Detector | None = None
+    pictures: Literal["photos", "crops"] | None = None
+    cache_frames: PositiveInt = 20
+    cache_margin: Annotated[float, Field(ge=0, le=4)] = 1.0
+    margin: NonNegativeFloat = 0.7
+
+    augment: Literal["heavy", "light", "flip"] = "light"
+    self_blend: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    trainable: Literal["all", "norms"] = "all"
+    mask_weight: NonNegativeFloat = 1.0

@@ -1,0 +1,70 @@
+"""A face in a photo as an item, and the submission that has a numbered row for each coordinate."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import count
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from facetell.engine.data.items import Item, ItemsById
+from facetell.engine.data.submission import SubmissionRows, read_sample
+from facetell.engine.data.tables import whole_number
+from facetell.errors import FacetellError
+
+
+class Box(NamedTuple):
+    x0: float
+    y0: float
+    x1: float
+    y1: float
+
+    @classmethod
+    def checked(cls, edges: Sequence[Any] | str, where: object) -> Self:
+        try:
+            box = cls(*map(float, edges.split() if isinstance(edges, str) else edges))
+        except (TypeError, ValueError):
+            raise FacetellError(f"{where}: a box is four numbers, x0 y0 x1 y1, not {edges}") from None
+        if not (all(map(math.isfinite, box)) and box.x0 < box.x1 and box.y0 < box.y1):
+            raise FacetellError(f"{where}: the box ({box}) has no area. It runs x0 y0 x1 y1")
+        return box
+
+    def __str__(self) -> str:
+        return " ".join(f"{edge:.7g}" for edge in self)
+
+
+ANYWHERE = Box(0, 0, 1e6, 1e6)  # the face that is nearest to this is the largest
+
+
+@dataclass(frozen=True)
+class FaceItem(Item):
+    """One face of a photo. With neither box, it stands for every face."""
+
+    box: Box | None = None  # the face, which then need not be found
+    near: Box | None = None  # of the faces that are found, the one that is most like this
+
+
+@dataclass(frozen=True)
+class NumberedRows(SubmissionRows):
+    numbers: Sequence[str] | None = None  # the rows' ids, where a sample gives them
+
+    def lines(self, answers: Iterable[Sequence[Any]]) -> Iterator[list[Any]]:
+        return self.with_ids(self.numbers or count(), ([cell] for cells in answers for cell in cells))
+
+    @property
+    def answer_columns(self) -> list[str]:
+        return []
+
+
+def numbered_rows(items: ItemsById, sample: Path | None, columns: Sequence[str], per_face: int) -> NumberedRows:
+    """A sample has numbers for ids, so all that it can tell is whether the count is right."""
+    faces = [(name, item if isinstance(item, FaceItem) else FaceItem(item.path)) for name, item in items]
+    if sample is None:
+        return NumberedRows(columns, faces)
+    table = read_sample(sample, columns)
+    if len(table.rows) != per_face * len(faces):
+        raise FacetellError(f"{sample} has {len(table.rows)} rows, but {len(faces)} faces give {per_face} numbers each")
+    cells = list(zip(*table.rows.values(), strict=True))
+    id_column = max(range(len(cells)), key=lambda column: len(set(cells[column])))
+    faces = [(name, face if face.box else replace(face, near=ANYWHERE)) for name, face in faces]
+    return NumberedRows(table.header, faces, id_column, list(map(whole_number, cells[id_column])))
