@@ -27,7 +27,7 @@ class ClassFigures(ClassFindings):
         return {"per_op": self.per_op(*bars)} | {draw.__name__: figure for draw in drawers if (figure := draw())}
 
     def reliability(self) -> Figure:
-        """A reliability diagram: predicted against observed probability. With more than two classes, that of the likeliest."""
+        """A reliability diagram: predicted against observed probability. Of the likeliest class, if there are many."""
         figure = Figure(figsize=(4, 4), layout="constrained")
         axes, classes = figure.subplots(), self.task.classes
         axes.plot([0, 1], [0, 1], ":", color="gray")

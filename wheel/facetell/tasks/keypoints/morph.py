@@ -76,7 +76,7 @@ def _portrait(predictor: Predictor, photo: Path, size: int) -> Portrait:
 
 
 def _framing(points: np.ndarray, limits: np.ndarray) -> np.ndarray:
-    """A window on the head, kept within the photo as far as the face allows: outside it there are only repeated edge pixels."""
+    """A window on the head, kept within the photo as far as the face allows, since outside it the edge is repeated."""
     wanted, tight = windows.around(points, _MARGIN) @ windows.window((0, -_RISE), 1), windows.around(points, 0.4)
     side = np.clip(limits.min(), tight[0, 0], wanted[0, 0])
     in_photo = np.clip(wanted[:2, 2], np.minimum(side, limits) / 2, np.maximum(limits - side / 2, limits / 2)) - 0.5
