@@ -167,6 +167,7 @@ def test_a_run_stored_by_the_first_release_opens(run):
     described = json.loads((run / "run.json").read_text())
     (run / "run.json").write_text(json.dumps(described | {"format": 1, "settings": settings}))
     task = facetell.load(run).runs[0].task
+    assert (task.stride, task.pairs) == (None, False)
     assert (task.augment, task.shrink, task.training.ema, task.training.epochs_for(10_000)) == ("heavy", 0.62, 0, 4)
 
 

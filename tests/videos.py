@@ -64,7 +64,7 @@ def write_heic(path, rgb):
         return struct.pack(">I4s", 8 + sum(map(len, parts)), kind) + b"".join(parts)
 
     clip = encode(
-        path.with_name(f".{path.name}.mp4"), [rgb], "libx265", options={"x265-params": "log-level=none:qp=10"}
+        path.with_name(f".{path.name}.mp4"), [rgb], "libx265", options={"x265-params": "log-level=none:qp=10:bframes=0"}
     )
     with av.open(str(clip)) as container:
         header, picture = container.streams.video[0].codec_context.extradata, bytes(next(container.demux()))

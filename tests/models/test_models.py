@@ -64,3 +64,21 @@ def test_retinaface_with_no_offsets_gives_its_anchors():
     assert rows.shape == (2, 2 * (8 * 12 + 4 * 6 + 2 * 3), 15)
     assert rows[0, 3, :6].tolist() == [2, -6, 22, 14, 12, 4]  # the first row's second cell, at size 20
     assert rows[0, -1, :4].tolist() == [80 - 128, 48 - 128, 80 + 128, 48 + 128]
+
+
+@pytest.mark.parametrize(
+    ("encoder", "trimmed"),
+    [
+        ("tf_efficientnetv2_b0", True),
+        ("resnet10t", True),
+        ("convnext_atto", True),
+        ("test_vit", False),
+        ("densenet121", False),
+    ],
+)
+def test_stages_past_the_stride_are_dropped_where_an_encoder_has_any(encoder, trimmed):
+    whole, early = (Classifier(encoder, 1, 64, (0.5,) * 3, (0.25,) * 3, False, stride) for stride in (None, 16))
+    sizes = [sum(parameter.numel() for parameter in network.parameters()) for network in (whole, early)]
+    assert (sizes[1] < sizes[0] / 2) == trimmed
+    pixels = torch.randint(0, 256, (2, 64, 64, 3), dtype=torch.uint8)
+    assert torch.allclose(UNet(early, 64).eval()(pixels, torch.ones(2).bool())[0], early(pixels), atol=1e-5)

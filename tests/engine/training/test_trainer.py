@@ -195,3 +195,29 @@ def test_training_never_takes_apples_gpu(monkeypatch):
     monkeypatch.setattr("torch.backends.mps.is_built", lambda: True)
     AcceleratorState._reset_state(reset_partial_state=True)
     assert fit._accelerator().device.type == "cpu"
+
+
+@pytest.mark.parametrize(("deadline", "changed", "epochs"), [(math.inf, {}, 3), (1e9, {}, 7), (1e9, {"samples": 1}, 3)])
+def test_a_budget_is_filled_up_to_the_most_epochs(deadline, changed, epochs, tmp_path):
+    task = toy.Toy().with_settings({"epochs": None, "samples": 1, "most_epochs": 7})
+    run = toy.train(tmp_path, task, folds=[0], deadline=deadline, settings=changed)
+    assert pd.read_csv(run.folder / "log.csv")["epoch"].max() == epochs
+
+
+def test_bfloat16_lasts_through_a_resume_and_stores_full_precision(tmp_path, monkeypatch):
+    seen, loss = [], toy.Toy.loss
+
+    def interrupted(self, model, batch):
+        seen.append(torch.is_autocast_enabled("cpu"))
+        if len(seen) == 5:
+            raise KeyboardInterrupt
+        return loss(self, model, batch)
+
+    monkeypatch.setattr(fit, "CHECKPOINT_EVERY", 0)
+    monkeypatch.setattr(toy.Toy, "loss", interrupted)
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(fit, "bfloat16_is_faster", lambda *_: True)
+        toy.train(tmp_path, folds=[0])
+    run = toy.train(tmp_path, folds=[0])
+    assert all(seen)
+    assert {tensor.dtype for tensor in load_file(run.folder / run.members[0].weights).values()} == {torch.float32}

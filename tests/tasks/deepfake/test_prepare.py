@@ -25,6 +25,7 @@ FAKES = {
     "same": TAKE,
     "cut_short": TAKE[:15],
     "starts_late": TAKE[5:],
+    "lags": TAKE[:1] * 2 + TAKE[:-2],
     "half_rate": TAKE[::2],
     "trimmed": [(rgb[:-4, :-6], mask[:-4, :-6]) for rgb, mask in TAKE],
     "rescaled": [(cv2.resize(rgb, (262, 198)), cv2.resize(mask, (262, 198))) for rgb, mask in TAKE],
@@ -116,16 +117,17 @@ def test_a_cache_is_not_trained_on_with_another_detector(cache, tmp_path):
         facetell.train("deepfake", cache.folder, tmp_path, recipe="dfdc-b4")
 
 
-@pytest.mark.parametrize(("margin", "pictures"), [(0.4, "crops"), (3, "photos")])
+@pytest.mark.parametrize(("margin", "pictures"), [(0.4, "crops"), (-0.1, "crops"), (3, "photos")])
 def test_ready_made_crops_are_told_from_photos_and_set_the_margin(margin, pictures, tmp_path):
     [box] = facetell.FaceDetector("mtcnn").detect(portrait()).boxes
     for name in ("a.png", "b.jpg", "c.png"):
-        Image.fromarray(cut(portrait(), square_around(box, margin))).save(tmp_path / name)
+        Image.fromarray(cut(portrait(), square_around(box, margin, (0, 0.1)))).save(tmp_path / name)
     (tmp_path / "c.jpg").write_text("the fake's original, damaged")
     (tmp_path / "labels.csv").write_text("path,label,original\na.png,0,\nb.jpg,0,\nc.jpg,0,\nc.png,1,c.jpg")
     task, table = tasks.recipe("deepfake", "demo").training_data(tmp_path / "labels.csv", tmp_path / "cache")
     assert (task.pictures, len(table), task.mask_weight) == (pictures, 3, 0)
-    assert task.margin == pytest.approx(0.4 if pictures == "crops" else 0.7, abs=0.1)
+    assert task.margin == pytest.approx(margin if pictures == "crops" else 0.7, abs=0.1)
+    assert task.offset == pytest.approx((0, 0.1 * (pictures == "crops")), abs=0.06)
 
 
 def test_a_cache_is_not_trained_on_once_its_source_or_a_setting_has_changed(tmp_path, caplog):

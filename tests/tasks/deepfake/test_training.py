@@ -3,11 +3,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 from facetell import Op, tasks
 from facetell.engine.training.batches import Samples, loader, shuffled
 from facetell.media import ops
+from facetell.media.blend import face_outline, self_blend
+from facetell.media.pictures.images import cut, square_around
+from facetell.media.pictures.portrait import FACE, portrait
 from facetell.tasks.deepfake.inference import FaceViews
+from facetell.tasks.deepfake.masks import difference_mask, lined_up
 from facetell.tasks.deepfake.training import frame_for_epoch
 
 
@@ -17,7 +22,10 @@ def gathered(trained):
 
 
 def draw_all(task, table, epochs=1, **options):
-    return Samples(task, table, augment=True, **options).first(epochs * len(table))
+    """Face by face."""
+    samples = Samples(task, table, augment=True, **options)
+    drawn = samples.first(epochs * len(samples))
+    return [dict(zip(sample, values, strict=True)) for sample in drawn for values in zip(*sample.values(), strict=True)]
 
 
 def test_each_epoch_shows_another_frame():
@@ -41,17 +49,19 @@ def test_neither_workers_nor_epochs_repeat_an_augmentation(gathered):
     assert not set(pictures(workers=0, seed=1)) & set(alone)
 
 
-@pytest.mark.parametrize("self_blend", [0, 0.5])
-def test_the_classes_weigh_the_same(gathered, self_blend):
-    drawn = draw_all(replace(gathered[0], self_blend=self_blend, augment="flip"), gathered[1], epochs=30)
+@pytest.mark.parametrize("blended", [0, 0.5])
+@pytest.mark.parametrize("pairs", [False, True])
+def test_the_classes_weigh_the_same(gathered, blended, pairs):
+    drawn = draw_all(replace(gathered[0], pairs=pairs, self_blend=blended, augment="flip"), gathered[1], epochs=30)
     real, fake = (sum(sample["weight"] for sample in drawn if sample["target"] == target) for target in (0, 1))
     assert real == pytest.approx(fake, rel=0.2)
     assert real + fake == pytest.approx(len(drawn), rel=0.1)
 
 
-def test_self_blending_makes_masked_fakes_from_real_faces_alone(gathered):
+@pytest.mark.parametrize("pairs", [False, True])
+def test_self_blending_makes_masked_fakes_from_real_faces_alone(gathered, pairs):
     task, table = gathered
-    drawn = draw_all(replace(task, self_blend=0.5), table[table["target"] == 0], epochs=5)
+    drawn = draw_all(replace(task, pairs=pairs, self_blend=0.5), table[table["target"] == 0], epochs=5)
     assert {(int(sample["target"]), bool(sample["mask"].any()), bool(sample["masked"])) for sample in drawn} == {
         (0, False, True),
         (1, True, True),
@@ -67,8 +77,8 @@ def test_ops_can_be_added_and_held_out(gathered):
 def test_samples_without_a_mask_skip_that_term(gathered):
     task, table = gathered
     training_model = task.training_model(task.network(fresh=True)).eval()
-    batch = torch.utils.data.default_collate(draw_all(task, table)[:4])
-    batch["masked"] = torch.tensor([True, True, False, False])
+    batch = torch.utils.data.default_collate(Samples(task, table, augment=True).first(4))
+    batch["masked"] = torch.tensor([[True], [True], [False], [False]])
     before = task.loss(training_model, batch)["loss"]
     batch["mask"][2:] = 1
     assert task.loss(training_model, batch)["loss"] == before
@@ -79,3 +89,30 @@ def test_samples_without_a_mask_skip_that_term(gathered):
 def test_a_video_is_as_fake_as_its_most_suspect_person():
     views = FaceViews(np.empty(0), people=np.array([0, 0, 0, 1, 1]), times=np.empty(0))
     assert views.pool(np.array([[-9.0], [9], [-3], [1], [3]])) == [2]
+
+
+def test_a_fake_comes_with_its_original_under_the_same_augmentation(gathered):
+    task, table = gathered
+    samples = Samples(replace(task, pairs=True, augment="light", test_ops=1), table, augment=True)
+    assert len(samples) == table["target"].sum()
+    for sample in samples.first(16):
+        difference = np.abs(np.diff(sample["pixels"].astype(int), axis=0))[0].mean(axis=2)
+        changed = sample["mask"][0] > 0
+        assert sample["target"].tolist() == [1, 0]
+        assert difference[~changed].mean() < 0.5 * difference[changed].mean()
+
+
+def test_without_originals_every_item_is_paired_with_one_of_the_other_class(gathered):
+    task, table = gathered
+    samples = Samples(replace(task, pairs=True), table.assign(original=""), augment=True)
+    assert [sorted(sample["target"]) for sample in samples.first(len(samples))] == [[0, 1]] * len(table)
+
+
+def test_crops_with_boxes_of_their_own_are_lined_up_or_get_no_mask():
+    rng, real = np.random.default_rng(0), portrait()
+    fake, truth = self_blend(real, face_outline(FACE, rng), rng, 2)
+    fake, truth = (cut(pixels, square_around(FACE, 0.5)) for pixels in (fake, truth))
+    mask = difference_mask(fake, lined_up(fake, cut(real, square_around(FACE, 0.58, (0.04, -0.03)))))
+    assert (mask & truth).sum() / (mask | truth).sum() > 0.6
+    turned = np.array(Image.fromarray(real).rotate(8, center=(262, 220)))
+    assert lined_up(fake, cut(turned, square_around(FACE, 0.5))) is None

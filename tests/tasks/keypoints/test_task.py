@@ -136,7 +136,7 @@ def test_self_blending_follows_a_keypoint_runs_outline(points_run, trained, tmp_
         trained / "cache", trained
     )
     real, outliner = table[table["target"] == 0], Outliner(task, points_run)
-    drawn = Samples(task, outliner.added_to(real), augment=True)[0, 0]
+    drawn = {name: faces[0] for name, faces in Samples(task, outliner.added_to(real), augment=True)[0, 0].items()}
     points = pickle.loads(pickle.dumps(outliner))(drawn["pixels"], np.array([32, 26, 96, 102]))
     hull = cv2.fillConvexPoly(np.zeros((128, 128), np.uint8), cv2.convexHull(points.astype(np.int32)), 1)
     assert (hull & drawn["mask"]).sum() / (hull | drawn["mask"]).sum() > 0.88

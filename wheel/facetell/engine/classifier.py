@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
-from pydantic import PositiveFloat
+from pydantic import PositiveFloat, PositiveInt
 
 from facetell.engine.task import Answer, Draw, Task
 from facetell.lazy import LazyModule
@@ -59,6 +59,7 @@ class Classifier(Task):
     details_file = "probabilities"
     largest_shrink: ClassVar[float] = 5.0  # that validation may fit
 
+    stride: PositiveInt | None = None  # the encoder's stages that are coarser than this are dropped
     shrink: PositiveFloat = 1.0  # the factor on the logits
 
     @property
@@ -71,9 +72,8 @@ class Classifier(Task):
 
     def network(self, *, fresh: bool) -> nn.Module:
         assert self.mean and self.std, "with_normalisation sets these"
-        return networks.Classifier(
-            self.encoder, self.outputs, self.size, self.mean, self.std, fresh and self.pretrained
-        )
+        pretrained = fresh and self.pretrained
+        return networks.Classifier(self.encoder, self.outputs, self.size, self.mean, self.std, pretrained, self.stride)
 
     def loss(self, model: nn.Module, batch: dict[str, Tensor]) -> dict[str, Tensor]:
         logits, targets = model(batch["pixels"]).float(), batch["target"]

@@ -60,7 +60,8 @@ class Run:
         with versioned_json(file, FORMAT) as stored:
             if stored["task"] not in TASKS:
                 raise FacetellError(f"{file}: first import the module that defines its task, {stored['task']!r}")
-            task = TASKS[stored["task"]].from_settings(stored["settings"])
+            task_type = TASKS[stored["task"]]
+            task = task_type.from_settings({**task_type.former_defaults, **stored["settings"]})
             members = tuple(Member(**member) for member in stored["models"])
             details = {key: stored[key] for key in ("recipe", "data", "hashes", "notice")}
             return cls(

@@ -34,6 +34,7 @@ Counts = Annotated[tuple[PositiveInt, ...], BeforeValidator(_listed), Field(min_
 Detector = Literal["yunet", "retinaface", "mtcnn"]
 Indices = Annotated[tuple[NonNegativeInt, ...], BeforeValidator(_listed)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+Offset = Annotated[tuple[float, float], BeforeValidator(_listed)]
 OpNames = Annotated[Names, AfterValidator(_known_ops)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Side = Annotated[int, Field(ge=32, le=2048)]
@@ -47,6 +48,7 @@ class Training:
     held_out: Annotated[float, Field(ge=0, lt=1)] = 0.0  # the share of groups that a single fold holds out
     epochs: PositiveInt | None = None
     samples: PositiveInt = 40_000  # about how many to show, where epochs is not set
+    most_epochs: PositiveInt = 40  # where epochs is not set. More would overfit a small set.
     batch_size: PositiveInt = 32
     accumulate: PositiveInt = 1  # batches per optimiser step
     optimizer: Literal["adamw", "radam"] = "adamw"
@@ -59,9 +61,11 @@ class Training:
     def holds_out(self) -> bool:
         return self.folds > 1 or self.held_out > 0
 
-    def epochs_for(self, items: int) -> int:
-        """If `epochs` is not set, enough to show about `samples`, so that small and large sets take similar times."""
-        return self.epochs or min(max(round(self.samples / items), 3), 40)
+    def epochs_for(self, items: int, fill_budget: bool = False) -> int:
+        """If `epochs` is not set, enough to show about `samples`, or as many as a time budget may be filled with."""
+        return self.epochs or min(
+            self.most_epochs if fill_budget else max(round(self.samples / items), 3), self.most_epochs
+        )
 
 
 def seconds(duration: float | str) -> float:

@@ -96,6 +96,7 @@ class Task:
 
     name: ClassVar[str]
     recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {"quick": {}}  # named changes to the default settings
+    former_defaults: ClassVar[Mapping[str, Any]] = {}  # for a stored run that is older than a setting
     inferred: ClassVar[tuple[str, ...]] = ("mean", "std")  # the settings that `training_data` may change
     columns: ClassVar[tuple[str, ...]] = ("id", "answer")  # of a submission
     item_columns: ClassVar[tuple[str, ...]] = ()  # of the table, which `item` needs beside the path

@@ -1,20 +1,32 @@
 """Any timm model as a classifier."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from torch import Tensor, nn
 
 from facetell.models.encoder import TakesPixels, create_encoder
+
+_HEAD_WIDTH = 512
 
 
 class Classifier(TakesPixels):
     """Pictures → (N, outputs) logits."""
 
     def __init__(
-        self, encoder: str, outputs: int, size: int, mean: Sequence[float], std: Sequence[float], pretrained: bool
+        self,
+        encoder: str,
+        outputs: int,
+        size: int,
+        mean: Sequence[float],
+        std: Sequence[float],
+        pretrained: bool,
+        stride: int | None = None,
     ) -> None:
         super().__init__(mean, std)
         self.encoder = create_encoder(encoder, size, pretrained, num_classes=outputs)
+        if stride and (stages := _stages_within(self.encoder, stride)):
+            self.encoder = EarlyStages(self.encoder, stages, outputs)
         for head in self._heads():
             if pretrained and isinstance(head, nn.Linear):
                 # timm scales a new head by its number of outputs, which for one output gives logits in the tens.
@@ -26,7 +38,7 @@ class Classifier(TakesPixels):
     def freeze_all_but_norms(self) -> None:
         """Leave only the normalisation layers and the head to be trained."""
         self.encoder.requires_grad_(False)
-        for head in self._heads():
+        for head in (*self._heads(), getattr(self.encoder, "widen", nn.Identity())):
             head.requires_grad_(True)
         for module in self.encoder.modules():
             if "Norm" in type(module).__name__:  # torch's and timm's many kinds share no base class
@@ -36,3 +48,36 @@ class Classifier(TakesPixels):
     def _heads(self) -> tuple[nn.Module, ...]:
         heads = self.encoder.get_classifier()
         return heads if isinstance(heads, tuple) else (heads,)  # a distilled model has two
+
+
+class EarlyStages(nn.Module):
+    """A timm model without its last stages, which hold most of its weights and know objects rather than textures."""
+
+    def __init__(self, model: Any, stages: int, outputs: int) -> None:
+        super().__init__()
+        self._indices, width = list(range(stages)), model.feature_info[stages - 1]["num_chs"]
+        model.prune_intermediate_layers(self._indices, prune_norm=True)
+        self.model = model
+        self.widen = nn.Sequential(nn.Conv2d(width, _HEAD_WIDTH, 1, bias=False), nn.BatchNorm2d(_HEAD_WIDTH), nn.SiLU())
+        self.classifier = nn.Linear(_HEAD_WIDTH, outputs)
+
+    def forward_intermediates(self, inputs: Tensor) -> tuple[Tensor, list[Tensor]]:
+        maps = self.model.forward_intermediates(inputs, self._indices, stop_early=True, intermediates_only=True)
+        return maps[-1], maps
+
+    def forward_head(self, features: Tensor) -> Tensor:
+        return self.classifier(self.widen(features).mean(dim=(2, 3)))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.forward_head(self.forward_intermediates(inputs)[0])
+
+    def get_classifier(self) -> nn.Module:
+        return self.classifier
+
+
+def _stages_within(model: Any, stride: int) -> int:
+    """How many stages to keep, or 0 for a model that has none to drop, or that timm cannot prune."""
+    if not hasattr(model, "prune_intermediate_layers"):
+        return 0
+    kept = sum(stage["reduction"] <= stride for stage in model.feature_info)
+    return kept if kept < len(model.feature_info) else 0

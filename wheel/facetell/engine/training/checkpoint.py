@@ -17,6 +17,7 @@ class State:
     batch: int = 0  # how many are done
     progress: float = 0.0  # through the schedule, from 0 to 1
     seconds: float = 0.0
+    bfloat16: bool = False  # on a CPU
     sums: dict[str, float] = field(default_factory=dict)  # of this epoch's measures, with their total "weight"
     history: list[dict[str, float]] = field(default_factory=list)  # a row per epoch
 

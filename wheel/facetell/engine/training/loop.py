@@ -19,6 +19,7 @@ from facetell.engine.task import Task
 from facetell.engine.training.batches import Samples, batch_count, in_order, loader, shuffled
 from facetell.engine.training.checkpoint import State, load_checkpoint, save_checkpoint
 from facetell.engine.training.history import History, Means
+from facetell.engine.training.precision import bfloat16_is_faster
 from facetell.engine.training.schedule import Schedule
 from facetell.machine import core_count, keep_freed_memory
 
@@ -30,7 +31,15 @@ Batch = dict[str, Tensor]
 
 
 def fit(
-    task: Task, model: nn.Module, samples: Samples, held_out: Samples, *, seed: int, checkpoint: Path, deadline: float
+    task: Task,
+    model: nn.Module,
+    samples: Samples,
+    held_out: Samples,
+    *,
+    seed: int,
+    checkpoint: Path,
+    deadline: float,
+    fill_budget: bool,
 ) -> None:
     """Train in place, from the checkpoint if there is one, and end by `deadline` on the monotonic clock."""
     # The model, its optimiser and its moving average, as the checkpoint left them.
@@ -41,19 +50,25 @@ def fit(
     average = ModelEmaV3(model, settings.ema, use_warmup=True) if settings.ema else None
     stored = {"model": model} | ({"average": average.module} if average else {})
     result = stored.get("average", model)
-    state = load_checkpoint(checkpoint, stored, plain_optimizer) if checkpoint.exists() else State()
+    on_gpu = accelerator.device.type == "cuda"
+    if checkpoint.exists():
+        state = load_checkpoint(checkpoint, stored, plain_optimizer)
+    else:
+        state = State(bfloat16=ranks.gathered(not on_gpu and bfloat16_is_faster(task, model, samples))[0])
     parallel_model, optimizer = accelerator.prepare(model, plain_optimizer)
 
     # This rank's share of the batches that are left. On a CPU the network needs every core, so there are no loaders.
-    on_gpu = accelerator.device.type == "cuda"
     loaders = min(core_count(), _MAX_LOADERS) if on_gpu else 0
-    per_epoch, epochs = batch_count(len(samples), settings.batch_size), settings.epochs_for(len(samples))
+    per_epoch = batch_count(len(samples), settings.batch_size)
+    epochs = max(settings.epochs_for(len(samples), fill_budget), state.batch // per_epoch + 1)
     keys = (list(ranks.own(batch)) for batch in shuffled(len(samples), settings.batch_size, seed, epochs, state.batch))
     batches = iter(loader(samples, keys, loaders, on_gpu))
     held_out_batches = loader(held_out, in_order(len(held_out), settings.batch_size), loaders // 2, on_gpu)
 
     def measure(module: nn.Module, batch: Batch) -> dict[str, Tensor]:
-        return task.loss(module, {key: value.to(accelerator.device, non_blocking=True) for key, value in batch.items()})
+        batch = {key: value.to(accelerator.device, non_blocking=True) for key, value in batch.items()}
+        with torch.autocast("cpu", torch.bfloat16, enabled=state.bfloat16):
+            return task.loss(module, batch)
 
     schedule, saved = Schedule(settings, state, per_epoch * epochs, len(held_out), deadline), time.monotonic()
     with closing(History(checkpoint, state)) as history:

@@ -118,14 +118,10 @@ class Trainer:
         network = task.network(fresh=True)
         model, checkpoint = task.training_model(network), run.folder / f"{name}.checkpoint.safetensors"
         deadline -= 3 + _EXPORT_SECONDS_PER_TENSOR * len(network.state_dict())
+        held_out = Samples(task, for_curve, augment=False)
+        fill_budget = math.isfinite(deadline) and "samples" not in self.settings
         fit(
-            task,
-            model,
-            samples,
-            Samples(task, for_curve, augment=False),
-            seed=seed,
-            checkpoint=checkpoint,
-            deadline=deadline,
+            task, model, samples, held_out, seed=seed, checkpoint=checkpoint, deadline=deadline, fill_budget=fill_budget
         )
         if ranks.is_leader():
             run = export(run, name, network, model, fold, seed, sorted(rows["group"].unique()))

@@ -1,7 +1,7 @@
 """Photo pictures: reading, scaling and cutting."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Protocol
@@ -153,9 +153,9 @@ def cut(pixels: np.ndarray, rect: Rect) -> np.ndarray:
     return region
 
 
-def square_around(box: np.ndarray, margin: float) -> Rect:
-    """The square about a box's centre whose side is the box's longer side times (1 + margin)."""
-    x0, y0, x1, y1 = map(float, box)
+def square_around(box: np.ndarray, margin: float, offset: Sequence[float] = (0, 0)) -> Rect:
+    """The square whose side is the box's longer side times (1 + margin), `offset` such sides from the box's centre."""
+    x0, y0, x1, y1 = (box + np.tile(offset, 2) * max(box[2] - box[0], box[3] - box[1])).tolist()
     side = max(2, round(max(x1 - x0, y1 - y0) * (1 + margin)))
     left, top = round((x0 + x1 - side) / 2), round((y0 + y1 - side) / 2)
     return left, top, left + side, top + side

@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -32,6 +32,7 @@ class Cache:
     margin: float
     crop_margin: float | None  # estimated, if the pictures are ready-made crops
     data: str | None = None  # what it was made from
+    crop_offset: Sequence[float] = (0.0, 0.0)
     grouping: str = "names"  # how groups that the data does not state were found. Since 0.4 it is "pixels".
 
     @classmethod
@@ -46,7 +47,7 @@ class Cache:
     def begin(self) -> None:
         """Record the settings. An index from before is dropped, since it may not go with them."""
         earlier = Cache.open(self.folder)
-        if earlier and replace(earlier, data=self.data) != self:
+        if earlier and replace(earlier, data=self.data, crop_offset=self.crop_offset) != self:
             (self.folder / _INDEX_FILE).unlink(missing_ok=True)
         settings = asdict(self)
         del settings["folder"]

@@ -79,6 +79,15 @@ class Entry:
         mask = self._picture(f"{name}.png").astype(np.uint8) if listed["masked"] else None
         return Face(listed["frame"], tuple(listed["rect"]), self._picture(f"{name}.webp"), mask)
 
+    def nearest_face(self, other: Face) -> Face:
+        """The face that is closest in time and place to one from another entry."""
+        apart = {
+            (person, at): abs(face["frame"] - other.frame) + np.abs(np.subtract(face["rect"], other.rect)).mean()
+            for person, faces in enumerate(self.people)
+            for at, face in enumerate(faces)
+        }
+        return self.face(*min(apart, key=apart.__getitem__))
+
     def faces(self) -> list[list[Face]]:
         return [[self.face(person, at) for at in range(len(faces))] for person, faces in enumerate(self.people)]
 

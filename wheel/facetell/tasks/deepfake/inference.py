@@ -24,6 +24,7 @@ from facetell.tasks.deepfake.settings import DeepfakeSettings
 # A picture is a ready-made crop if it is about square and at most this much wider than its face.
 MAX_CROP_MARGIN = 1.5
 _MAX_CROP_ASPECT = 1.35
+_LOOSEST_CROP = 1.4  # times the width of a run's crops. A wider picture is cut as a photo is.
 _MORE_FRAMES = (0.67, 1, 1.5, 2)  # times the default. More change an average very little.
 _FEW_FRAMES = 12
 _SHORT_READS = ((10, 0.7), (8, 0.5), (8, 0.35), (6, 0.2), (4, 0.1), (3, 0.04), (2, 0.0))  # frames, span
@@ -93,13 +94,14 @@ def crop_margin(picture: Picture, box: np.ndarray) -> float | None:
 
 
 def view_faces(footage: Footage, *, task: DeepfakeSettings, detector: FaceDetector) -> FaceViews:
-    """Every person's face in every frame. A run that learned ready-made crops takes such a crop whole."""
+    """Every person's face in every frame. A run that learned ready-made crops takes one like them whole."""
     tracks, frames = footage.tracks(detector), footage.frames
-    if task.pictures == "crops" and is_picture(footage.path) and crop_margin(frames[0], tracks[0].boxes[0]) is not None:
+    margin = crop_margin(frames[0], tracks[0].boxes[0]) if task.pictures == "crops" and len(frames) == 1 else None
+    if margin is not None and 1 + margin <= _LOOSEST_CROP * (1 + max(task.margin, 0)):
         seen = [(0, frames[0], centre_square(frames[0].rgb()))]
     else:
         seen = [
-            (person, frames[position], frames[position].crop(square_around(box, task.margin)))
+            (person, frames[position], frames[position].crop(square_around(box, task.margin, task.offset)))
             for person, track in enumerate(tracks)
             for position, box in zip(track.frames, track.boxes, strict=True)
         ]

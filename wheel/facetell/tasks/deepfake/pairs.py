@@ -1,7 +1,9 @@
 """Cut a fake's faces where its original's were found, and mask what differs."""
 
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from pathlib import Path
 
@@ -18,17 +20,23 @@ from facetell.tasks.deepfake.masks import difference_mask
 Placement = tuple[np.ndarray, np.ndarray]  # the scale and shift from the original's pixels to the fake's
 Timing = Callable[[int], int]  # the original's frame → the fake's
 
-_PROBES = 5  # faces on which each way of lining the pair up is tried
+_AS_GOOD = 1.01
+_SHIFTS = (1, -1, 2, -2, 3, -3, 4, -4)  # frames
+_PROBES = 3  # faces on which each way of lining the pair up is tried
 
 
 def paired_faces(path: Path, original: Entry, threads: int) -> list[list[Face]]:
     """The people that were faked, with masks. Empty if the two files turn out not to show the same scene."""
     people = original.faces()
-    frames, timings = _matching_frames(path, {face.frame for faces in people for face in faces}, original, threads)
-    if not frames or not people:
+    if not people:
+        return []
+    # A tool may drop or repeat a frame at the start. That shows in any few faces past the first frames.
+    probes = people[0][1 : 1 + _PROBES] or people[0]
+    indices, shifted = {face.frame for faces in people for face in faces}, {face.frame for face in probes}
+    frames, timings = _matching_frames(path, indices, shifted, original, threads)
+    if not frames:
         return []
     placements = _placements(np.array(original.facts["size"]), np.array(next(iter(frames.values())).size))
-    probes = people[0][:: max(1, len(people[0]) // _PROBES)]
 
     def misfit(guess: tuple[Timing, Placement]) -> float:
         timing, placement = guess
@@ -36,7 +44,12 @@ def paired_faces(path: Path, original: Entry, threads: int) -> list[list[Face]]:
         return float(np.mean([cv2.absdiff(fake.pixels, real).mean() for fake, real in pairs])) if pairs else np.inf
 
     guesses = list(product(timings, placements))
-    timing, placement = min(guesses, key=misfit) if len(guesses) > 1 else guesses[0]
+    # The plainest guess comes first, and in a scene that hardly moves it must not lose by chance.
+    misfits = np.array([misfit(guess) for guess in guesses])
+    timing, placement = guesses[int(np.argmax(misfits <= _AS_GOOD * misfits.min()))]
+    if wanted := {timing(index) for index in indices} - frames.keys() if len(frames) > 1 else set():
+        more = chosen_frames(path, lambda offered: np.intersect1d(offered, list(wanted)).astype(int), threads)
+        frames |= {frame.index: frame for frame in more}
     found = []
     for faces in people:
         pairs = [_cut(frames[timing(face.frame)], face, placement) for face in faces if timing(face.frame) in frames]
@@ -49,7 +62,7 @@ def paired_faces(path: Path, original: Entry, threads: int) -> list[list[Face]]:
 
 
 def _matching_frames(
-    path: Path, indices: set[int], original: Entry, threads: int
+    path: Path, indices: set[int], probes: set[int], original: Entry, threads: int
 ) -> tuple[dict[int, Picture], Sequence[Timing]]:
     timings: list[Timing] = [lambda index: index]
     if is_picture(path):
@@ -62,7 +75,10 @@ def _matching_frames(
                 lambda index: index + length - original_length,
                 lambda index: round(index * length / original_length),
             ]
-        return np.intersect1d(offered, [timing(index) for timing in timings for index in indices]).astype(int)
+        timings.extend(partial(operator.add, shift) for shift in _SHIFTS)
+        return np.intersect1d(offered, [*indices, *(timing(index) for timing in timings for index in probes)]).astype(
+            int
+        )
 
     return {frame.index: frame for frame in chosen_frames(path, choose, threads)}, timings
 

@@ -22,8 +22,8 @@ def plot_faces(task: DeepfakeSettings, cache: StrPath, seed: int = 0) -> Figure:
     real, fake = (rng.permutation(np.flatnonzero(table["target"] == target))[:_COLUMNS] for target in (0, 1))
 
     def drawn(rows: np.ndarray, augment: bool, masks: bool) -> list[np.ndarray]:
-        samples = Samples(task, table.iloc[rows], augment=augment, seed=seed).first(len(rows))
-        return [overlay(sample["pixels"], sample["mask"] * masks) for sample in samples]
+        samples = Samples(replace(task, pairs=False), table, augment=augment, seed=seed)
+        return [overlay(sample["pixels"][0], sample["mask"][0] * masks) for sample in (samples[row, 0] for row in rows)]
 
     return picture_grid(
         {
@@ -44,5 +44,5 @@ def plot_margins(task: DeepfakeSettings, cache: StrPath) -> Figure:
     rows = {}
     for margin in sorted(margins):
         samples = Samples(replace(task, margin=margin), table, augment=False).first(len(table))
-        rows[f"margin {margin:g}"] = [sample["pixels"] for sample in samples]
+        rows[f"margin {margin:g}"] = [sample["pixels"][0] for sample in samples]
     return picture_grid(rows)

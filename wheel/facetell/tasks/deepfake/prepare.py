@@ -1,13 +1,14 @@
 """Turn labelled media into a face cache, and a face cache into the training table."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import cast
 
+import cv2
 import numpy as np
 import pandas as pd
 
@@ -20,6 +21,7 @@ from facetell.errors import FacetellError, ItemError, NoFaceError
 from facetell.files import fingerprint, stamp
 from facetell.media.faces.detector import FaceDetector, default_detector
 from facetell.media.pictures.formats import is_picture
+from facetell.media.pictures.images import centre_square
 from facetell.outputs import check_folder, claim_folder
 from facetell.progress import progress
 from facetell.tasks.deepfake.cache import Cache, current_index, new_items
@@ -51,10 +53,10 @@ def training_data(task: DeepfakeSettings, data: Path, cache_folder: Path) -> tup
     for target, name in enumerate(task.classes):
         if target not in table["target"].to_numpy() and not (name == "fake" and task.self_blend):
             raise FacetellError(f"{data}: no usable {name} item, and training needs both classes")
-    margin = task.margin
-    if cache.crop_margin not in (None, margin):
-        margin = cache.crop_margin
-        log.info("Using the crops' margin of %.2f, so that videos are cut the way the model learns", margin)
+    margin, offset = task.margin, task.offset
+    if cache.crop_margin is not None:
+        margin, offset = cache.crop_margin, (cache.crop_offset[0], cache.crop_offset[1])
+        log.info("Videos will be cut as the ready-made crops are: margin %.2f, offset %.2f, %.2f", margin, *offset)
     if margin > cache.margin and (table["entry"] != "").any():
         raise FacetellError(f"the margin {margin} is wider than the cache's {cache.margin}. Raise cache_margin")
     settled = replace(
@@ -64,6 +66,7 @@ def training_data(task: DeepfakeSettings, data: Path, cache_folder: Path) -> tup
         cache_frames=cache.frames,
         cache_margin=cache.margin,
         margin=margin,
+        offset=offset,
         # With no fake to outline, a decoder would only learn to draw nothing.
         mask_weight=task.mask_weight if task.self_blend or table["masked"].any() else 0.0,
     )
@@ -94,11 +97,15 @@ def prepare(task: DeepfakeSettings, data: Path, folder: Path, workers: int | Non
     if table.empty:
         report_failures(left_out, 0, folder)
     pictures = table["path"].map(lambda path: is_picture(Path(path)))
-    margin = _margin_of_crops(table.loc[pictures, "path"], detector, task.pictures)
+    margin, offset = _framing(table.loc[pictures, "path"], detector, task.pictures)
     stored = _stored_groups(earlier, table)
     table = with_groups(table) if stored is None else stored
     grouping = "pixels" if stored is None else "names"
-    cache = Cache(folder, detector, task.cache_frames, task.cache_margin, margin, str(data.absolute()), grouping)
+    if stored is not None and earlier and None not in (margin, earlier.crop_margin):  # for the run that it belongs to
+        margin, offset = earlier.crop_margin, earlier.crop_offset
+    cache = Cache(
+        folder, detector, task.cache_frames, task.cache_margin, margin, str(data.absolute()), offset, grouping
+    )
     ranks.gathered()  # or a rank could mistake the cache that another has just begun for an interrupted one
     cache.begin()
 
@@ -148,26 +155,41 @@ def _require_faces(faceless: float, of_what: str) -> None:
         )
 
 
-def _margin_of_crops(paths: pd.Series, detector: str, pictures: str | None) -> float | None:
-    """The margin of ready-made face crops. None if the pictures are whole photos, or there are none."""
+def _framing(paths: pd.Series, detector: str, pictures: str | None) -> tuple[float | None, Sequence[float]]:
+    """The margin and offset of ready-made face crops. The margin is None for whole photos, or if there are none."""
     if paths.empty or pictures == "photos":
-        return None
-    finder, margins = FaceDetector(detector), []
+        return None, (0.0, 0.0)
+    finder, faces, framings = FaceDetector(detector), 0, []
     sample = paths.sample(min(len(paths), _MARGIN_SAMPLE), random_state=0)
     for path in sample:
         with suppress(ItemError):
             footage = Footage.read(Path(path), 1)
-            margins.append(crop_margin(footage.frames[0], footage.tracks(finder)[0].boxes[0]))
-    of_crops = [margin for margin in margins if margin is not None]
-    if pictures is None and len(of_crops) <= len(margins) / 2:
-        return None
+            is_crop = crop_margin(footage.frames[0], footage.tracks(finder)[0].boxes[0]) is not None
+            faces += 1
+            if is_crop:
+                framings.append(_framing_of(centre_square(footage.frames[0].rgb()), finder))
+    if pictures is None and len(framings) <= faces / 2:
+        return None, (0.0, 0.0)
     if pictures is None:
-        _require_faces(1 - len(margins) / len(sample), "pictures")
-    if not of_crops:
+        _require_faces(1 - faces / len(sample), "pictures")
+    if not (found := [framing for own in framings for framing in own]):
         raise FacetellError(f"{detector} finds no face that fills its picture, so these cannot be taken as crops")
-    margin = round(max(0.0, float(np.median(of_crops))), 2)
-    log.info("The pictures are ready-made face crops, with a margin of about %.2f", margin)
-    return margin
+    margin, *offset = np.median(found, axis=0).round(2).tolist()
+    return max(margin, -0.5), offset
+
+
+def _framing_of(crop: np.ndarray, detector: FaceDetector) -> list[tuple[float, ...]]:
+    """Margins and offsets. A detector keeps its box inside the picture, so the crop first gets a border.
+
+    A black border makes the face seem smaller than it is, and a repeated edge larger, so both are tried.
+    """
+    side, framings = len(crop), []
+    for border in (cv2.BORDER_CONSTANT, cv2.BORDER_REPLICATE):
+        padded = cv2.copyMakeBorder(crop, side // 2, side // 2, side // 2, side // 2, border)
+        for low, high in detector.detect(padded, long_side=224).boxes[:1].reshape(-1, 2, 2):
+            size = max(high - low)
+            framings.append((side / size - 1, *((len(padded) - low - high) / 2 / size)))
+    return framings
 
 
 def _with_entries(table: pd.DataFrame, source: pd.DataFrame, in_place: pd.Series, cache: Cache) -> pd.DataFrame:

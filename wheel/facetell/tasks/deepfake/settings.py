@@ -6,9 +6,11 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from facetell.engine.classifier import Classifier
-from facetell.engine.settings import Detector, Training
+from facetell.engine.settings import Detector, Offset, Training
 
+_WHOLE: dict[str, Any] = {"stride": None, "pairs": False, "self_blend": 0.0}  # the whole encoder, on single faces
 _DFDC_B4 = {
+    **_WHOLE,
     "encoder": "tf_efficientnet_b4.ns_jft_in1k",
     "size": 320,
     "detector": "retinaface",
@@ -23,6 +25,7 @@ RECIPES: dict[str, dict[str, Any]] = {
     "dfdc-b4": _DFDC_B4,
     "dfdc-b5": _DFDC_B4 | {"encoder": "tf_efficientnet_b5.ns_jft_in1k"},
     "dino-norms": {
+        **_WHOLE,
         "encoder": "vit_small_patch14_dinov2.lvd142m",
         "size": 224,
         "trainable": "norms",
@@ -31,6 +34,7 @@ RECIPES: dict[str, dict[str, Any]] = {
     },
     # Small enough to learn the demo's clips from nothing, with nothing to download.
     "demo": {
+        **_WHOLE,
         "encoder": "resnet10t",
         "pretrained": False,
         "size": 64,
@@ -46,18 +50,33 @@ RECIPES: dict[str, dict[str, Any]] = {
 @dataclass(frozen=True, kw_only=True)
 class DeepfakeSettings(Classifier):
     recipes = RECIPES
-    inferred = ("mean", "std", "detector", "pictures", "cache_frames", "cache_margin", "margin", "mask_weight")
+    inferred = (
+        "mean",
+        "std",
+        "detector",
+        "pictures",
+        "cache_frames",
+        "cache_margin",
+        "margin",
+        "offset",
+        "mask_weight",
+    )
+    former_defaults = _WHOLE
     classes = ("real", "fake")
 
-    encoder: str = "efficientnet_b0.ra_in1k"
+    encoder: str = "tf_efficientnetv2_b0.in1k"
+    stride: PositiveInt | None = 16
+    training: Training = Training(samples=30_000, batch_size=16)
     frames: PositiveInt = 30
 
     detector: Detector | None = None
     pictures: Literal["photos", "crops"] | None = None
     cache_frames: PositiveInt = 20
     cache_margin: Annotated[float, Field(ge=0, le=4)] = 1.0
-    margin: NonNegativeFloat = 0.7
+    margin: Annotated[float, Field(ge=-0.5)] = 0.7
+    offset: Offset = (0.0, 0.0)
 
+    pairs: bool = True
     augment: Literal["heavy", "light", "flip"] = "light"
     self_blend: Annotated[float, Field(ge=0, lt=1)] = 0.0
     trainable: Literal["all", "norms"] = "all"

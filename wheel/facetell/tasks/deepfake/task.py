@@ -58,7 +58,7 @@ class Deepfake(DeepfakeSettings):
         return training.face_rows(self, table, augment)
 
     def draw(self, row: Any, draw: Draw) -> dict[str, np.ndarray]:
-        return training.draw_face(self, row, draw)
+        return training.draw_faces(self, row, draw)
 
     def training_model(self, network: Any) -> nn.Module:
         return training.with_decoder(self, network)

@@ -1,6 +1,8 @@
 """Training samples, each a face with its label and perhaps its mask, and the loss on them."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import count
 from pathlib import Path
@@ -21,11 +23,10 @@ from facetell.errors import FacetellError
 from facetell.files import StrPath
 from facetell.media.augment import augment
 from facetell.media.blend import face_outline, self_blend
-from facetell.media.ops import mixed
-from facetell.media.pictures.images import centre_square, read_image, resize
+from facetell.media.pictures.images import centre_square, cut, read_image, resize, square_around
 from facetell.models.unet import UNet
 from facetell.tasks.deepfake.entry import Entry
-from facetell.tasks.deepfake.masks import difference_mask
+from facetell.tasks.deepfake.masks import difference_mask, lined_up
 from facetell.tasks.deepfake.settings import DeepfakeSettings
 
 _FACE_WIDTH = 0.8  # of a face box's height
@@ -37,13 +38,28 @@ def frame_for_epoch(epoch: int, frames: int) -> int:
     return epoch * stride % frames
 
 
-class FaceRow(NamedTuple):
+class Source(NamedTuple):
+    """Where one item's faces are."""
+
     path: str
     entry: str  # in the face cache, or nothing for a ready-made crop
-    original_path: str  # of a ready-made crop
     target: int
+
+
+class FaceRow(NamedTuple):
+    source: Source
+    original: Source | None  # of a fake
+    others: Sequence[Source]  # the items of the other class, to pair with where there is no original
     weights: np.ndarray  # of each class in the loss
     outliner: "Outliner | None"
+
+
+class Crop(NamedTuple):
+    rgb: np.ndarray
+    mask: np.ndarray | None
+    margin: float
+    target: int
+    is_cached: bool
 
 
 class Outliner:
@@ -73,44 +89,49 @@ class Outliner:
 
 
 def face_rows(task: DeepfakeSettings, table: pd.DataFrame, augmented: bool) -> list[FaceRow]:
-    blended, (real, fake) = task.self_blend * augmented, np.bincount(table["target"], minlength=2)
+    """A row for each item. With pairs, an original has none of its own, since it comes with each of its fakes."""
+    sources = dict(zip(table["id"], map(Source._make, table[["path", "entry", "target"]].to_numpy()), strict=True))
+    by_class = [[source for source in sources.values() if source.target == target] for target in (0, 1)]
+    blended, (real, fake) = task.self_blend * augmented, map(len, by_class)
     sizes = np.array([real * (1 - blended), fake + real * blended])
     # Both classes weigh the same in all, and no sample is thrown away to that end.
     weights = len(table) / np.maximum(sizes * np.count_nonzero(sizes), 1e-9)
+    if task.pairs and augmented:
+        table, weights = table[~table["id"].isin(table["original"]) | (table["target"] == 1)], np.ones(2)
     outliner = next(iter(table.get("outliner", ())), None)
-    rows = table[["path", "entry", "original_path", "target"]].to_numpy()
-    return [FaceRow._make([*row, weights, outliner]) for row in rows]
+    originals = {name: source for name, source in sources.items() if source.target == 0}
+    return [
+        FaceRow(sources[name], originals.get(original), by_class[1 - target], weights, outliner)
+        for name, original, target in table[["id", "original", "target"]].to_numpy()
+    ]
 
 
-def draw_face(task: DeepfakeSettings, row: FaceRow, draw: Draw) -> dict[str, np.ndarray]:
-    rng, target = draw.rng, row.target
-    if row.entry:
-        (rgb, mask), margin = _cached_face(Path(row.entry), draw.epoch, rng), task.cache_margin
+def draw_faces(task: DeepfakeSettings, row: FaceRow, draw: Draw) -> dict[str, np.ndarray]:
+    """One face, or a real and a fake one. A pair is augmented alike, so that only the faking tells its faces apart."""
+    rng = draw.rng
+    blends = draw.augment and rng.random() < task.self_blend
+    if not (task.pairs and draw.augment):
+        crops = _crops(task, row.source, row.original, draw, False)[:1]
+        crops = [_blended(crops[0], row.outliner, rng)] if blends and row.source.target == 0 else crops
+    elif blends or not row.others:
+        real = row.original or (row.source if row.source.target == 0 else row.others[rng.integers(len(row.others))])
+        crops = _crops(task, real, None, draw, False)
+        crops.append(_blended(crops[0], row.outliner, rng))
     else:
-        (rgb, mask), margin = _ready_made_face(row.path, row.original_path if task.mask_weight else ""), task.margin
-    if target == 0 and rng.random() < task.self_blend * draw.augment:
-        box = _face_box(len(rgb), margin)
-        outline = row.outliner(rgb, box) if row.outliner else face_outline(box, rng)
-        (rgb, mask), target = self_blend(rgb, outline, rng), 1
-    # A fake's empty mask says that the change was too faint to see, not that there was none.
-    masked = target == 0 or (mask is not None and mask.any())
-    mask = np.zeros(rgb.shape[:2], np.uint8) if mask is None else mask
-
-    share = (1 + task.margin) / (1 + margin)  # of the stored crop that the network is to see
-    if draw.augment:
-        if task.augment != "flip" and rng.random() < task.test_ops:
-            # Cropping a whole frame leaves the face that is then found in it as it was.
-            damage = mixed([op for op in draw.ops if not (row.entry and op.name == "crop")], rng)
-            rgb, mask = centre_square(damage(rgb)), centre_square(damage(mask, mask=True))
-        rgb, mask = augment(*_scaled(rgb, mask, round(task.size / share)), task.size, rng, task.augment)
-    else:
-        rgb, mask = _scaled(centre_square(rgb, share), centre_square(mask, share), task.size)
+        crops = _crops(task, row.source, row.original, draw, True)
+        crops += [] if row.original else _crops(task, row.others[rng.integers(len(row.others))], None, draw, False)
+    seed = rng.integers(2**63)
+    pixels, masks = zip(
+        *(_view(task, crop, replace(draw, rng=np.random.default_rng(seed))) for crop in crops), strict=True
+    )
+    targets = [crop.target for crop in crops]
     return {
-        "pixels": rgb,
-        "target": np.array(target, np.float32),
-        "weight": np.array(row.weights[target], np.float32),
-        "mask": mask,
-        "masked": np.array(masked),
+        "pixels": np.stack(pixels),
+        "target": np.array(targets, np.float32),
+        "weight": row.weights[targets].astype(np.float32),
+        "mask": np.stack(masks),
+        # A fake's empty mask says that the change was too faint to see, not that there was none.
+        "masked": np.array([crop.target == 0 or (crop.mask is not None and crop.mask.any()) for crop in crops]),
     }
 
 
@@ -120,28 +141,57 @@ def with_decoder(task: DeepfakeSettings, network: Any) -> nn.Module:
     return UNet(network, task.size) if task.mask_weight else network
 
 
+def _crops(task: DeepfakeSettings, source: Source, original: Source | None, draw: Draw, both: bool) -> list[Crop]:
+    """The item's face for this epoch and, if `both`, the same face in its original."""
+    if not source.entry:
+        rgb = centre_square(read_image(Path(source.path)))
+        crops = [Crop(rgb, None, task.margin, source.target, False)]
+        if original and (both or task.mask_weight):
+            crops += _crops(task, original, None, draw, False)
+            if task.mask_weight and (aligned := lined_up(rgb, crops[1].rgb)) is not None:
+                crops[0] = crops[0]._replace(mask=difference_mask(rgb, aligned))
+        return crops
+    with Entry(Path(source.entry)) as entry:
+        person = int(draw.rng.integers(len(entry.people)))
+        face = entry.face(person, frame_for_epoch(draw.epoch, len(entry.people[person])))
+    crops = [Crop(face.pixels, face.mask, task.cache_margin, source.target, True)]
+    if not (original and both):
+        return crops
+    if not original.entry:
+        return crops + _crops(task, original, None, draw, False)
+    with Entry(Path(original.entry)) as entry:
+        return [*crops, Crop(entry.nearest_face(face).pixels, None, task.cache_margin, 0, True)]
+
+
+def _blended(crop: Crop, outliner: Outliner | None, rng: np.random.Generator) -> Crop:
+    half = np.array([_FACE_WIDTH, 1]) * len(crop.rgb) / (1 + crop.margin) / 2
+    box = len(crop.rgb) / 2 + np.concatenate([-half, half])
+    rgb, mask = self_blend(crop.rgb, outliner(crop.rgb, box) if outliner else face_outline(box, rng), rng)
+    return crop._replace(rgb=rgb, mask=mask, target=1)
+
+
+def _view(task: DeepfakeSettings, crop: Crop, draw: Draw) -> tuple[np.ndarray, np.ndarray]:
+    """The crop and its mask as the network sees them."""
+    rgb, mask = crop.rgb, np.zeros(crop.rgb.shape[:2], np.uint8) if crop.mask is None else crop.mask
+    if crop.is_cached and any(task.offset):
+        rect = square_around(np.array([0, 0, len(rgb), len(rgb)]), 0, np.divide(task.offset, 1 + crop.margin).tolist())
+        rgb, mask = cut(rgb, rect), cut(mask, rect)
+    share = (1 + task.margin) / (1 + crop.margin)  # of the stored crop that the network is to see
+    if not draw.augment:
+        return _scaled(centre_square(rgb, share), centre_square(mask, share), task.size)
+    # Cropping a whole frame leaves the face that is then found in it as it was.
+    ops = [op for op in draw.ops if not (crop.is_cached and op.name == "crop")]
+    damage = replace(draw, ops=ops).damage(task.test_ops * (task.augment != "flip"))
+    rgb, mask = centre_square(damage(rgb)), centre_square(damage(mask, mask=True))
+    return augment(*_scaled(rgb, mask, round(task.size / share)), task.size, draw.rng, task.augment)
+
+
 def _scaled(rgb: np.ndarray, mask: np.ndarray, side: int) -> tuple[np.ndarray, np.ndarray]:
     return resize(rgb, (side, side)), cv2.resize(mask, (side, side), interpolation=cv2.INTER_NEAREST_EXACT)
 
 
-def _face_box(side: int, margin: float) -> np.ndarray:
-    half = np.array([_FACE_WIDTH, 1]) * side / (1 + margin) / 2
-    return np.concatenate([side / 2 - half, side / 2 + half])
-
-
-def _ready_made_face(path: str, original_path: str) -> tuple[np.ndarray, np.ndarray | None]:
-    rgb = centre_square(read_image(Path(path)))
-    return rgb, difference_mask(rgb, centre_square(read_image(Path(original_path)))) if original_path else None
-
-
-def _cached_face(path: Path, epoch: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray | None]:
-    with Entry(path) as entry:
-        person = int(rng.integers(len(entry.people)))
-        face = entry.face(person, frame_for_epoch(epoch, len(entry.people[person])))
-    return face.pixels, face.mask
-
-
 def label_and_mask_loss(model: nn.Module, batch: dict[str, Tensor], mask_weight: float) -> dict[str, Tensor]:
+    batch = {key: value.flatten(0, 1) for key, value in batch.items()}
     pixels, target, weight, masked = (batch[key] for key in ("pixels", "target", "weight", "masked"))
     logits, mask_logits = model(pixels, masked) if mask_weight else (model(pixels), None)
     logits = logits[:, 0].float()
