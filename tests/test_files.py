@@ -1,3 +1,4 @@
+import os
 import resource
 from contextlib import contextmanager
 
@@ -48,9 +49,10 @@ def test_no_name_is_a_formula_and_every_name_comes_back(name):
     assert from_text(as_text(name)) == name
 
 
-def test_a_runs_list_of_files_holds_no_formula(tmp_path):
+def test_a_runs_list_of_files_holds_no_formula_and_any_name(tmp_path):
     data = toy.write_items(tmp_path / "data", toy.LEVELS)
     (data / "000.txt").rename(data / "=1+1.txt")
+    (data / "001.txt").rename(data / os.fsdecode(b"caf\xe9.txt"))
     run = toy.train(tmp_path)
-    assert "\n'=1+1.txt," in (run.folder / "folds.csv").read_text()
-    assert "=1+1.txt" in out_of_fold([run])["id"].tolist()
+    assert "\n'=1+1.txt," in (run.folder / "folds.csv").read_text(errors="replace")
+    assert {"=1+1.txt", os.fsdecode(b"caf\xe9.txt")} <= set(out_of_fold([run])["id"])

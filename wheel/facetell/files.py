@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from facetell.errors import DiskFullError, FacetellError, MissingError, UnreadableError
+from facetell.lazy import LazyModule
 
 StrPath = str | os.PathLike[str]
 
@@ -80,6 +81,12 @@ def as_text(cell: str) -> str:
 def from_text(cell: str) -> str:
     """The reverse of `as_text`."""
     return cell.removeprefix("'") if _FORMULA.match(cell) else cell
+
+
+def allow_in_tables(names: str) -> None:
+    """Let pandas hold these file names. Where Arrow is installed it stores text in that, which takes only UTF-8."""
+    if re.search(r"[\udc80-\udcff]|\\udc[89a-f]", names):  # bytes that are not UTF-8, as Python and JSON escape them
+        LazyModule("pandas").set_option("mode.string_storage", "python")
 
 
 def copy(source: Path, target: Path) -> None:

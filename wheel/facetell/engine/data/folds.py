@@ -10,7 +10,7 @@ from sklearn.model_selection import StratifiedGroupKFold
 
 from facetell.engine.settings import Training
 from facetell.errors import FacetellError
-from facetell.files import as_text, from_text, write_csv
+from facetell.files import allow_in_tables, as_text, from_text, write_csv
 
 FOLDS_FILE = "folds.csv"
 
@@ -54,5 +54,7 @@ def write_folds(folder: Path, table: pd.DataFrame, extra_columns: Sequence[str])
 def read_folds(folder: Path) -> pd.DataFrame:
     if not (file := folder / FOLDS_FILE).exists():
         raise FacetellError(f"{file}: missing. Validate the run that was trained, not its bundle")
-    converters = dict.fromkeys(("id", "group"), from_text) | {"path": str}
-    return pd.read_csv(file, converters=converters, keep_default_na=False, encoding_errors="surrogateescape")
+    allow_in_tables(file.read_text("utf-8", "surrogateescape"))
+    texts = dict.fromkeys(("id", "path", "group"), str)
+    table = pd.read_csv(file, dtype=texts, keep_default_na=False, encoding_errors="surrogateescape")
+    return table.assign(id=table["id"].map(from_text), group=table["group"].map(from_text))

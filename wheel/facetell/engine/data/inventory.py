@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Literal
 
 from facetell.errors import ItemError, named
-from facetell.files import as_text
+from facetell.files import allow_in_tables, as_text
 from facetell.media.pictures.formats import picture_format, read_start
 from facetell.media.video.reader import all_frames
 from facetell.outputs import OutputFiles, purpose_of
@@ -115,6 +115,7 @@ def list_files(folder: Path, left_out: LeftOut | None = None) -> list[Path]:
                 left_out.add([parent / name], "hidden")
         folders[:] = sorted(name for name in folders if not _is_hidden(name))
         found += [parent / name for name in names if not _is_hidden(name)]
+    allow_in_tables("".join(map(str, found)))
     return sorted(found, key=str)
 
 

@@ -10,6 +10,7 @@ from facetell.engine.data.inventory import Accepts, LeftOut, list_media
 from facetell.engine.data.locate import locate
 from facetell.engine.data.tables import ID, PATH, read_records, require_unique
 from facetell.errors import FacetellError
+from facetell.files import allow_in_tables
 
 LISTING_SUFFIXES = frozenset({".csv", ".tsv", ".xml"})
 
@@ -41,6 +42,7 @@ def find_items(
     if not (files or items):
         left_out.report()
         raise FacetellError(f"no input file in {', '.join(map(str, inputs)) or 'an empty list'}")
+    allow_in_tables("".join(map(str, files)))
     files = list(dict.fromkeys(Path(os.path.abspath(path)) for path in files))  # noqa: PTH100 (links keep their names)
     return items + list(zip(_ids(files), map(Item, files), strict=True))
 

@@ -1,5 +1,6 @@
 """The face cache as a whole: its settings, its index, and whether that still matches its source."""
 
+import csv
 import json
 import logging
 from collections.abc import Iterator, Sequence
@@ -13,7 +14,7 @@ import pandas as pd
 from facetell.engine.data.checks import FAILURES_FILE
 from facetell.engine.data.groups import THUMBNAILS_FILE, save_thumbnails, with_thumbnails
 from facetell.errors import FacetellError, named
-from facetell.files import atomic, from_text, partial_hash, stamp, versioned_json, write_json
+from facetell.files import allow_in_tables, atomic, from_text, partial_hash, stamp, versioned_json, write_json
 from facetell.tasks.deepfake.data import list_items, states_other_groups, with_stated_groups
 
 FORMAT = 1
@@ -72,7 +73,8 @@ class Cache:
         """A row per usable item. `entry` is its file here, or empty for a ready-made crop, which is read in place."""
         if not self.is_finished:
             raise FacetellError(f"{self.folder}: preparing was interrupted. Run `facetell prepare` again to finish it")
-        index = pd.DataFrame(json.loads((self.folder / _INDEX_FILE).read_bytes()))
+        allow_in_tables(text := (self.folder / _INDEX_FILE).read_text())
+        index = pd.DataFrame(json.loads(text))
         index = with_thumbnails(index, self.folder / THUMBNAILS_FILE)
         return index.assign(entry=[entry and str(self.folder / entry) for entry in index["entry"]])
 
@@ -100,11 +102,8 @@ def current_index(cache: Cache) -> pd.DataFrame:
 def new_items(cache: Cache, index: pd.DataFrame, source: pd.DataFrame) -> list[str]:
     """The ids in the source that the cache has neither used nor left out."""
     file = cache.folder / FAILURES_FILE
-    failed = (
-        pd.read_csv(file, converters={"id": from_text}, encoding_errors="surrogateescape")["id"]
-        if file.exists()
-        else ()
-    )
+    lines = file.read_text("utf-8", "surrogateescape").splitlines(keepends=True) if file.exists() else []
+    failed = [from_text(cells[0]) for cells in csv.reader(lines)]
     return sorted(set(source["id"]) - set(index["id"]) - set(failed))
 
 

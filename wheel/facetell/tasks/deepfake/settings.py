@@ -66,7 +66,7 @@ class DeepfakeSettings(Classifier):
 
     encoder: str = "tf_efficientnetv2_b0.in1k"
     stride: PositiveInt | None = 16
-    training: Training = Training(samples=30_000, batch_size=16)
+    training: Training = Training(samples=20_000, batch_size=16)
     frames: PositiveInt = 30
 
     detector: Detector | None = None
