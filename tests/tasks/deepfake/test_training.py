@@ -11,6 +11,7 @@ from facetell.media import ops
 from facetell.media.blend import face_outline, self_blend
 from facetell.media.pictures.images import cut, square_around
 from facetell.media.pictures.portrait import FACE, portrait
+from facetell.tasks.deepfake.demo import blatant
 from facetell.tasks.deepfake.inference import FaceViews
 from facetell.tasks.deepfake.masks import difference_mask, lined_up
 from facetell.tasks.deepfake.training import frame_for_epoch
@@ -110,7 +111,7 @@ def test_without_originals_every_item_is_paired_with_one_of_the_other_class(gath
 
 def test_crops_with_boxes_of_their_own_are_lined_up_or_get_no_mask():
     rng, real = np.random.default_rng(0), portrait()
-    fake, truth = self_blend(real, face_outline(FACE, rng), rng, 2)
+    fake, truth = self_blend(real, face_outline(FACE, rng), rng, blatant)
     fake, truth = (cut(pixels, square_around(FACE, 0.5)) for pixels in (fake, truth))
     mask = difference_mask(fake, lined_up(fake, cut(real, square_around(FACE, 0.58, (0.04, -0.03)))))
     assert (mask & truth).sum() / (mask | truth).sum() > 0.6

@@ -101,7 +101,7 @@ def describe_groups(table: pd.DataFrame, classes: Sequence[str]) -> None:
     log.info("%s items in %s groups, the largest of %s", f"{len(table):,}", f"{len(sizes):,}", f"{sizes.max():,}")
     reasons = table.get("grouped_by", pd.Series("", table.index))
     for reason, rows in table[reasons != ""].groupby(reasons):
-        example = table.loc[table["group"] == rows["group"].iloc[0], "id"].tolist()
+        example = rows.loc[rows["group"] == rows["group"].iloc[0], "id"].tolist()
         log.info("  %s item(s) grouped by %s, such as %s", f"{len(rows):,}", reason, named(example, 4))
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -11,6 +12,7 @@ from facetell.engine.data.inventory import NOTICE_FILE
 from facetell.files import write_csv, write_json
 from facetell.machine import core_count
 from facetell.media.blend import face_outline, self_blend
+from facetell.media.pictures.images import resize
 from facetell.media.pictures.portrait import FACE, portrait
 from facetell.media.video.encode import write_video
 
@@ -27,7 +29,7 @@ def clip(scene: int, swap: int | None = None, strength: float = _STRENGTH) -> It
     mask = np.zeros(photo.shape[:2], np.uint8)
     if swap is not None:
         faking = np.random.default_rng([scene, swap])
-        photo, mask = self_blend(photo, face_outline(FACE, faking), faking, strength)
+        photo, mask = self_blend(photo, face_outline(FACE, faking), faking, partial(blatant, strength=strength))
     photo = cv2.GaussianBlur(photo, (0, 0), 0.8)  # against aliasing in the warp
     # The camera drifts from one pose to another: the face's place, its tilt and the zoom.
     poses = rng.uniform((0.38, 0.42, -8, 0.3), (0.62, 0.58, 8, 0.42), (2, 4))
@@ -63,3 +65,18 @@ def make_data(folder: Path, train_scenes: int = 40, test_scenes: int = 40) -> No
     write_csv(
         folder / "test_labels.csv", ["path", "label"], [(f"{test.name}/{name}", fake) for name, fake in labels.items()]
     )
+
+
+def blatant(
+    rgb: np.ndarray, centre: np.ndarray, face_size: float, rng: np.random.Generator, strength: float = _STRENGTH
+) -> np.ndarray:
+    """A copy with a generator's faults: lower resolution, colours that are a little off, and a poor fit."""
+    size = rgb.shape[1], rgb.shape[0]
+    scale = rng.uniform(0.25, 0.7) ** strength
+    copy = resize(resize(rgb, (max(1, round(size[0] * scale)), max(1, round(size[1] * scale)))), size)
+    gain = 1 + strength * rng.uniform(-0.08, 0.08)
+    offsets = strength * (rng.choice([-1, 1], 3) * rng.uniform(2, 10, 3))
+    copy = cv2.transform(copy, np.column_stack([np.eye(3) * gain, offsets]))
+    fit: np.ndarray = cv2.getRotationMatrix2D(centre.tolist(), rng.uniform(-2, 2), rng.uniform(0.96, 1.04))
+    fit[:, 2] += face_size * rng.uniform(-0.02, 0.02, 2)
+    return cv2.warpAffine(copy, fit, size, borderMode=cv2.BORDER_REFLECT)

@@ -59,6 +59,8 @@ def training_data(task: DeepfakeSettings, data: Path, cache_folder: Path) -> tup
         log.info("Videos will be cut as the ready-made crops are: margin %.2f, offset %.2f, %.2f", margin, *offset)
     if margin > cache.margin and (table["entry"] != "").any():
         raise FacetellError(f"the margin {margin} is wider than the cache's {cache.margin}. Raise cache_margin")
+    # Ready-made crops must be lined up for each sample, which takes more time than their masks repay.
+    mask_weight = float(cache.crop_margin is None) if task.mask_weight is None else task.mask_weight
     settled = replace(
         task,
         detector=cast(Detector, cache.detector),
@@ -68,7 +70,7 @@ def training_data(task: DeepfakeSettings, data: Path, cache_folder: Path) -> tup
         margin=margin,
         offset=offset,
         # With no fake to outline, a decoder would only learn to draw nothing.
-        mask_weight=task.mask_weight if task.self_blend or table["masked"].any() else 0.0,
+        mask_weight=mask_weight if task.self_blend or table["masked"].any() else 0.0,
     )
     return settled, fold_groups(table, task.training.folds)
 

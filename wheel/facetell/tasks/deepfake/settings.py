@@ -8,13 +8,13 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 from facetell.engine.classifier import Classifier
 from facetell.engine.settings import Detector, Offset, Training
 
-_WHOLE: dict[str, Any] = {"stride": None, "pairs": False, "self_blend": 0.0}  # the whole encoder, on single faces
+# The published method: the whole encoder, single faces, and the mask loss.
+_PUBLISHED: dict[str, Any] = {"stride": None, "pairs": False, "self_blend": 0.0, "mask_weight": 1.0}
 _DFDC_B4 = {
-    **_WHOLE,
+    **_PUBLISHED,
     "encoder": "tf_efficientnet_b4.ns_jft_in1k",
     "size": 320,
     "detector": "retinaface",
-    "augment": "heavy",
     "training": Training(
         epochs=20, batch_size=24, optimizer="radam", learning_rate=2e-4, weight_decay=0, schedule="plateau"
     ),
@@ -25,16 +25,15 @@ RECIPES: dict[str, dict[str, Any]] = {
     "dfdc-b4": _DFDC_B4,
     "dfdc-b5": _DFDC_B4 | {"encoder": "tf_efficientnet_b5.ns_jft_in1k"},
     "dino-norms": {
-        **_WHOLE,
+        **_PUBLISHED,
         "encoder": "vit_small_patch14_dinov2.lvd142m",
         "size": 224,
         "trainable": "norms",
-        "augment": "heavy",
         "training": Training(weight_decay=0),
     },
     # Small enough to learn the demo's clips from nothing, with nothing to download.
     "demo": {
-        **_WHOLE,
+        **_PUBLISHED,
         "encoder": "resnet10t",
         "pretrained": False,
         "size": 64,
@@ -61,7 +60,7 @@ class DeepfakeSettings(Classifier):
         "offset",
         "mask_weight",
     )
-    former_defaults = _WHOLE
+    former_defaults = _PUBLISHED
     classes = ("real", "fake")
 
     encoder: str = "tf_efficientnetv2_b0.in1k"
@@ -77,7 +76,7 @@ class DeepfakeSettings(Classifier):
     offset: Offset = (0.0, 0.0)
 
     pairs: bool = True
-    augment: Literal["heavy", "light", "flip"] = "light"
-    self_blend: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    augment: Literal["heavy", "light", "flip"] = "heavy"
+    self_blend: Annotated[float, Field(ge=0, lt=1)] = 0.25
     trainable: Literal["all", "norms"] = "all"
-    mask_weight: NonNegativeFloat = 1.0
+    mask_weight: NonNegativeFloat | None = None

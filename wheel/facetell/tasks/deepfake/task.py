@@ -64,7 +64,7 @@ class Deepfake(DeepfakeSettings):
         return training.with_decoder(self, network)
 
     def loss(self, model: nn.Module, batch: dict[str, Tensor]) -> dict[str, Tensor]:
-        return training.label_and_mask_loss(model, batch, self.mask_weight)
+        return training.label_and_mask_loss(model, batch, self.mask_weight or 0)
 
     def read(self, item: Item, effort: Effort, threads: int, damage: Damage | None = None) -> Footage:
         return Footage.read(item.path, effort.frames, effort.span, threads, damage)

@@ -112,11 +112,11 @@ def draw_faces(task: DeepfakeSettings, row: FaceRow, draw: Draw) -> dict[str, np
     blends = draw.augment and rng.random() < task.self_blend
     if not (task.pairs and draw.augment):
         crops = _crops(task, row.source, row.original, draw, False)[:1]
-        crops = [_blended(crops[0], row.outliner, rng)] if blends and row.source.target == 0 else crops
+        crops = [_blended(task, crops[0], row.outliner, rng)] if blends and row.source.target == 0 else crops
     elif blends or not row.others:
         real = row.original or (row.source if row.source.target == 0 else row.others[rng.integers(len(row.others))])
         crops = _crops(task, real, None, draw, False)
-        crops.append(_blended(crops[0], row.outliner, rng))
+        crops.append(_blended(task, crops[0], row.outliner, rng))
     else:
         crops = _crops(task, row.source, row.original, draw, True)
         crops += [] if row.original else _crops(task, row.others[rng.integers(len(row.others))], None, draw, False)
@@ -163,9 +163,10 @@ def _crops(task: DeepfakeSettings, source: Source, original: Source | None, draw
         return [*crops, Crop(entry.nearest_face(face).pixels, None, task.cache_margin, 0, True)]
 
 
-def _blended(crop: Crop, outliner: Outliner | None, rng: np.random.Generator) -> Crop:
-    half = np.array([_FACE_WIDTH, 1]) * len(crop.rgb) / (1 + crop.margin) / 2
-    box = len(crop.rgb) / 2 + np.concatenate([-half, half])
+def _blended(task: DeepfakeSettings, crop: Crop, outliner: Outliner | None, rng: np.random.Generator) -> Crop:
+    side, half = len(crop.rgb) / (1 + crop.margin), np.array([_FACE_WIDTH, 1]) / 2
+    centre = len(crop.rgb) / 2 - side * np.array((0, 0) if crop.is_cached else task.offset)
+    box = np.concatenate([centre - side * half, centre + side * half])
     rgb, mask = self_blend(crop.rgb, outliner(crop.rgb, box) if outliner else face_outline(box, rng), rng)
     return crop._replace(rgb=rgb, mask=mask, target=1)
 
