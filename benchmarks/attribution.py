@@ -14,8 +14,8 @@ from PIL import Image
 
 import facetell
 from benchmarks import plain_pictures
+from facetell import tasks
 from facetell.engine.data.inventory import is_picture_file, list_media
-from facetell.engine.run import Run
 from facetell.engine.training.batches import Samples
 from facetell.engine.validation.evaluation import Condition
 from facetell.files import write_csv
@@ -35,7 +35,7 @@ def timed(work, clock=time.perf_counter):
 
 def speed(pictures, folder, count):
     """The baseline's clock starts once its network is loaded; facetell's includes starting its workers."""
-    run = Run.open(folder)
+    run = tasks.open_run(folder)
     paths = random.Random(0).sample(list_media(pictures, is_picture_file), count)
     network = plain_pictures.eager(run)
     plain = timed(lambda: plain_pictures.attribute(run.task, network, paths))

@@ -37,9 +37,9 @@ def call(name, *arguments, needs=(), **options):
 
 
 def open_run(folder):
-    from facetell.engine.run import Run
+    from facetell import tasks  # late, so that a baseline which needs no run does not pay for these
 
-    return Run.open(folder)
+    return tasks.open_run(folder)
 
 
 def winner(run, work):

@@ -13,19 +13,21 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import facetell
 from benchmarks.clips import FRAMES, python, repeated, watch
+from facetell import tasks
 from facetell.engine.data.inventory import list_media
 from facetell.engine.data.items import Item
+from facetell.engine.inference.predictor import Predictor
+from facetell.engine.inference.submit import submit
 from facetell.engine.parallel.workers import Workers
-from facetell.engine.run import Run
 from facetell.engine.task import Effort
+from facetell.machine import core_count
 
 CONTENDERS = {"yunet": ("yunet", 1.0), "mtcnn": ("mtcnn", 1.0), "hurried": ("yunet", 0.3)}  # the detector and span
 
 
 def open_run(folder, detector="yunet"):
-    run = Run.open(folder)
+    run = tasks.open_run(folder)
     return replace(run, task=replace(run.task, detector=detector, margin=0.7), members=run.members[:1])
 
 
@@ -40,7 +42,7 @@ def time_facetell(run, stage, paths, span):
         with Workers(partial(start_cropping, run), len(paths)) as workers:
             statuses = [outcome.status for outcome in workers.map(paths, 300)]
     else:
-        statuses = list(facetell.submit(paths, run, None, frames=FRAMES, span=span).results.statuses())
+        statuses = list(submit([run], paths, effort=Effort(FRAMES, span, 1)).results.statuses())
     assert set(statuses) == {"ok"}
     return time.perf_counter() - started
 
@@ -67,7 +69,7 @@ def compare(arguments, run, stage, contenders):
 
 
 def largest_difference(videos, run):
-    fast, eager = (facetell.load(run, runtime=name) for name in ("onnx", "torch"))
+    fast, eager = (Predictor([open_run(run)], name, core_count()) for name in ("onnx", "torch"))
     paths = list_media(videos)[:6]
     return max(abs(fast.predict(path).probability - eager.predict(path).probability) for path in paths)
 

@@ -13,7 +13,6 @@ from matplotlib.figure import Figure
 
 from facetell import tasks
 from facetell.engine.reports.figures import plot_curves as curves
-from facetell.engine.run import Run
 from facetell.errors import FacetellError
 from facetell.files import StrPath
 from facetell.outputs import claim_folder
@@ -46,4 +45,4 @@ def samples(
 
 def filters(run: StrPath) -> Figure:
     """The filters of a run's first layer."""
-    return plot_filters(Run.open(Path(run)))
+    return plot_filters(tasks.open_run(Path(run)))

@@ -7,13 +7,16 @@ from collections.abc import Mapping
 from typing import Any
 
 from facetell import defaults
+from facetell.engine.run import Run
 from facetell.engine.task import TASKS, Task
 from facetell.errors import unknown
 from facetell.tasks.attribution.task import Attribution
 from facetell.tasks.deepfake.task import Deepfake
 from facetell.tasks.keypoints.task import Keypoints
 
-__all__ = ["Attribution", "Deepfake", "Keypoints", "recipe"]
+__all__ = ["Attribution", "Deepfake", "Keypoints", "open_run", "recipe"]
+
+open_run = Run.open  # from here, it knows these three tasks
 
 
 def recipe(task: str | Task, name: str = defaults.RECIPE, settings: Mapping[str, Any] | None = None) -> Any:
