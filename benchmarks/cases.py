@@ -80,7 +80,7 @@ def prepare(inputs, runs):
 
 
 def train(inputs, runs):
-    """Recipe `quick` from random weights, with all that comes before and after the epochs."""
+    """The same whole network on single faces on both sides, with all that comes before and after the epochs."""
     task = open_run(runs.deepfake).task
 
     def plain(data, epochs):
@@ -89,10 +89,11 @@ def train(inputs, runs):
         from benchmarks.baseline import Crops, train_plainly
 
         network = timm.create_model(task.encoder, num_classes=1)
-        return partial(train_plainly, network, Crops(data, task.size), task.training.batch_size, epochs)
+        return partial(train_plainly, network, Crops(data, task.size), 32, epochs)
 
     for count, epochs in ((256, 3), (1536, 1)):
-        data, settings = inputs.crops(count), {"folds": 1, "epochs": epochs, "pretrained": False}
+        data, settings = inputs.crops(count), {"folds": 1, "epochs": epochs, "pretrained": False, "batch_size": 32}
+        settings |= {"encoder": task.encoder, "stride": None, "pairs": False, "self_blend": 0, "augment": "light"}
         yield Case(
             f"{epochs} epoch(s) of {count:,} crops",
             [partial(plain, data, epochs)],

@@ -23,19 +23,19 @@ __all__ = ["curves", "faces", "filters", "margins", "samples"]
 
 
 def faces(cache: StrPath, *, recipe: str = "quick", settings: Mapping[str, Any] | None = None) -> Figure:
-    """A face cache's real and fake faces, masks and augmentations."""
+    """A face cache's real and fake faces, masks and augmentations, as in `faces("cache")`."""
     return plot_faces(tasks.recipe("deepfake", recipe, settings), cache)
 
 
 def margins(cache: StrPath, *, recipe: str = "quick", settings: Mapping[str, Any] | None = None) -> Figure:
-    """A face cache's faces at several margins."""
+    """A face cache's faces at several margins, as in `margins("cache")`."""
     return plot_margins(tasks.recipe("deepfake", recipe, settings), cache)
 
 
 def samples(
     task: str, data: StrPath, run: StrPath, *, recipe: str = "quick", settings: Mapping[str, Any] | None = None
 ) -> Figure:
-    """What attribution or keypoint training is about to see. The data is checked once, for it and for this."""
+    """What attribution or keypoint training into `run` will see, as in `samples("keypoints", "DATA", "run")`."""
     if task == "deepfake":
         raise FacetellError("plots.faces shows the samples of a face cache")
     claim_folder(Path(run), "run")
@@ -44,5 +44,5 @@ def samples(
 
 
 def filters(run: StrPath) -> Figure:
-    """The filters of a run's first layer."""
+    """The filters of a run's first layer, as in `filters("run")`."""
     return plot_filters(tasks.open_run(Path(run)))

@@ -85,3 +85,8 @@ def test_stated_groups_win_over_likeness_but_copies_join_them():
 def test_a_fake_with_two_likely_originals_gets_none():
     table = assign_groups(table_of({"left": scene(0, -1), "right": scene(0, 1), "fake": swapped(scene(0))}))
     assert find_originals(table, np.array([False, False, True])).tolist() == [""] * 3
+
+
+def test_a_placeholder_in_every_stated_group_does_not_join_them():
+    pictures = {f"{n}v": scene(n % 2 * n) for n in range(12)}
+    assert len(groups_of(table_of(pictures, group=[str(n // 2) for n in range(12)]))) == 6

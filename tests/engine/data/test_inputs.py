@@ -103,6 +103,7 @@ def test_durations():
 def test_settings_are_typed_and_checked():
     task = tasks.recipe("deepfake", "quick", {"epochs": "3", "pretrained": "false", "held_out_ops": "blur, webp"})
     assert (task.training.epochs, task.pretrained, task.held_out_ops) == (3, False, ("blur", "webp"))
+    assert tasks.recipe("deepfake", "quick", {"stride": "none"}).stride is None
     for settings, message in (
         ({"learning_rat": 1}, "did you mean 'learning_rate'"),
         ({"batch_size": "0"}, "batch_size=0"),

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from accelerate.state import AcceleratorState
+from accelerate.state import AcceleratorState, PartialState
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import load_file
@@ -191,8 +191,9 @@ def test_a_stored_run_keeps_its_folds_when_groups_are_inferred_otherwise(toy_run
 
 
 def test_training_never_takes_apples_gpu(monkeypatch):
-    monkeypatch.setattr("torch.backends.mps.is_available", lambda: True)
-    monkeypatch.setattr("torch.backends.mps.is_built", lambda: True)
+    monkeypatch.setattr(PartialState, "default_device", torch.device("mps"))
+    AcceleratorState._reset_state(reset_partial_state=True)
+    assert PartialState().device.type == "mps"
     AcceleratorState._reset_state(reset_partial_state=True)
     assert fit._accelerator().device.type == "cpu"
 

@@ -18,6 +18,7 @@ from facetell.media.video import reader as video
 from facetell.media.video.packets import scan
 from tests.videos import encode, full_decode, moving_pattern, write_audio
 
+LOSSLESS = {"qp": "0"}  # two lossy encodings of one input may differ
 QUIET = "log-level=none"
 KINDS = {
     "h264.mp4": {},
@@ -125,9 +126,12 @@ def test_days_of_video_are_refused_by_the_header_unless_counting_is_quick(tmp_pa
 @pytest.mark.parametrize("turns", range(4))
 def test_rotation_and_mirror_flags(turns, mirrored, tmp_path):
     pictures = moving_pattern(3)
-    plain = read_frames(encode(tmp_path / "plain.mp4", pictures)).pixels
+    plain = read_frames(encode(tmp_path / "plain.mp4", pictures, options=LOSSLESS)).pixels
     path = encode(
-        tmp_path / "turned.mp4", pictures, setup=lambda stream: stream.set_display_rotation(90 * turns, hflip=mirrored)
+        tmp_path / "turned.mp4",
+        pictures,
+        options=LOSSLESS,
+        setup=lambda stream: stream.set_display_rotation(90 * turns, hflip=mirrored),
     )
     expected = np.rot90(plain, turns, (1, 2))[:, :, :: -1 if mirrored else 1]
     assert np.array_equal(read_frames(path).pixels, expected)
@@ -214,7 +218,9 @@ def test_odd_colour_tags_are_read_as_the_nearest_known_matrix(codec, tags, tmp_p
             context = stream.codec_context
             context.color_primaries, context.color_trc, context.colorspace = primaries, transfer, matrix
 
-        return encode(tmp_path / name, moving_pattern(2), codec, setup=tag)
+        return encode(
+            tmp_path / name, moving_pattern(2), codec, options=LOSSLESS if codec == "libx264" else {}, setup=tag
+        )
 
     path, known = tagged("odd.mkv", *tags), tagged("known.mkv", 2, 2, {1: 1, 10: 9}.get(tags[2], 6))
     assert np.array_equal(read_frames(path).pixels, read_frames(known).pixels)

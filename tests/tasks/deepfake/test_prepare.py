@@ -180,3 +180,9 @@ def test_pictures_without_faces_name_the_task_that_fits(tmp_path):
         Image.fromarray(portrait() if number == 3 else portrait()[450:] // (number + 1)).save(tmp_path / name)
     with pytest.raises(facetell.FacetellError, match=r"show no face.*facetell train attribution"):
         facetell.train("deepfake", tmp_path, tmp_path / "run", recipe="demo")
+
+
+def test_data_without_fakes_is_refused_unless_self_blending_is_asked_for(tmp_path):
+    write_video(tmp_path / "data/real/a.mp4", (rgb for rgb, _ in clip(3)))
+    with pytest.raises(facetell.FacetellError, match="no usable fake item"):
+        facetell.train("deepfake", tmp_path / "data", tmp_path / "run", settings=SETTINGS)

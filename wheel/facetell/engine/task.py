@@ -141,7 +141,8 @@ class Task:
         return own | asdict(self.training)
 
     def with_settings(self, changes: Mapping[str, Any] | None) -> Self:
-        settings = self.settings() | dict(changes or {})
+        changes = {name: None if str(value).lower() == "none" else value for name, value in (changes or {}).items()}
+        settings = self.settings() | changes
         if misspelt := settings.keys() - self.settings().keys():
             raise unknown("setting", min(misspelt), self.settings())
         training = {each.name: settings.pop(each.name) for each in fields(Training)}

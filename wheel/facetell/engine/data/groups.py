@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 THUMBNAILS_FILE = "thumbnails.npz"
 _LARGEST_SHARE = 1 / 3  # of the items. A larger group that was only inferred is taken for a mistake.
 _NEVER_TOO_LARGE = 4  # items
-_TITLE_CARD = 4  # a first frame that more groups than this share says nothing about them
+_TITLE_CARD = 4  # a picture that more groups than this share is a title card or a placeholder, and joins none
 _STRICTER = 0.8
 _ALIKE = 0.7  # of the usual distance between two items
 _CLEARLY_NEAREST = 1.3  # times as far as the nearest
@@ -52,13 +52,17 @@ def assign_groups(table: pd.DataFrame) -> pd.DataFrame:
     def fits(sizes: list[int]) -> bool:
         return sum(sizes) <= largest
 
+    def few(sizes: list[int]) -> bool:
+        return len(sizes) <= _TITLE_CARD
+
     join("the data's own groups", stated.replace("", None))
     join("the data's own originals", original.where(original != "", ids))
-    by_pixels, limit = ("copies", COPY) if is_stated else ("likeness", SCENE)
-    join(by_pixels, _scenes(thumbnails[:, MAIN], limit, largest))
-    openings = clusters_of(thumbnails[:, OPENING], limit)
-    join(f"{by_pixels} of first frames", openings, lambda sizes: len(sizes) <= _TITLE_CARD)
-    if not is_stated:
+    if is_stated:
+        for view in (MAIN, OPENING):
+            join("copies", clusters_of(thumbnails[:, view], COPY), few)
+    else:
+        join("likeness", _scenes(thumbnails[:, MAIN], SCENE, largest))
+        join("their first frames", clusters_of(thumbnails[:, OPENING], SCENE), few)
         join("names", name_group.replace("", None), fits)
         join("numbered series", _series(ids, thumbnails[:, MAIN]), fits)
     labels = np.array([sets[row] for row in range(len(table))])
@@ -110,6 +114,8 @@ def _scenes(thumbnails: np.ndarray, limit: float, largest: float) -> np.ndarray:
     labels = clusters_of(thumbnails, limit)
     for label in np.flatnonzero(np.bincount(labels) > largest) if limit > COPY else ():
         rows = np.flatnonzero(labels == label)
+        if limit == SCENE:
+            log.warning("%d items look like one scene, and are split up. If they are one, state the groups", len(rows))
         labels[rows] = labels.max() + 1 + _scenes(thumbnails[rows], max(limit * _STRICTER, COPY), largest)
     return labels
 

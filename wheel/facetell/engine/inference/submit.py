@@ -150,7 +150,7 @@ def _start_worker(runs: Sequence[Run], runtime: str, threads: int) -> Callable[[
 
 @dataclass(frozen=True)
 class Projection:
-    """What `facetell.project_time` measured. `hours` is the time that `files` such files would take."""
+    """The time that `files` files like the timed ones would take, as in `project_time("clips", "run", 4000).hours`."""
 
     timed: int  # files
     seconds_per_file: float  # with every worker busy

@@ -25,7 +25,7 @@ _KERNEL_FILE = "kernel-metadata.json"
 
 @dataclass(frozen=True)
 class Bundle:
-    """What `facetell.bundle` wrote. Print it for its size and for the commands that upload it."""
+    """What `facetell.bundle` wrote. `print(bundle("run", "out"))` gives its size and the commands to upload it."""
 
     folder: Path
     kernel_folder: Path

@@ -42,7 +42,7 @@ BACKENDS: dict[str, Callable[[Path | None], Backend]] = {
 
 @dataclass(frozen=True)
 class Faces:
-    """The faces in one picture, surest first, in that picture's pixels."""
+    """The faces in one picture, surest first and in its pixels, as in `FaceDetector().detect(rgb).boxes[0]`."""
 
     boxes: np.ndarray  # (K, 4) x0 y0 x1 y1
     scores: np.ndarray  # (K,)

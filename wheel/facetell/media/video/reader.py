@@ -32,7 +32,7 @@ Choose = Callable[[np.ndarray], np.ndarray]  # the available frames' indices →
 
 @dataclass(frozen=True)
 class Frames:
-    """The frames that `read_frames` gives, with their numbers and times."""
+    """Frames of a video with their numbers and times, as in `read_frames("clip.mp4").pixels[0]`."""
 
     pixels: np.ndarray  # (N, H, W, 3) uint8 RGB, upright. If their sizes differ, N objects that are (H, W, 3) each.
     indices: np.ndarray

@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Cache:
-    """A face cache, as `facetell.prepare` returns it. Pass its `folder` to `train`; `index()` lists its items."""
+    """A face cache, as in `train("deepfake", prepare("DATA", "cache").folder, "run")`. `index()` lists its items."""
 
     folder: Path
     detector: str

@@ -32,7 +32,7 @@ _SHORT_READS = ((10, 0.7), (8, 0.5), (8, 0.35), (6, 0.2), (4, 0.1), (3, 0.04), (
 
 @dataclass(frozen=True)
 class Verdict(Answer):
-    """The `probability` that a video or a photo is fake."""
+    """The `probability` that a video or a photo is fake, as in `load("run").predict("clip.mp4").probability`."""
 
     probability: float
 

@@ -12,6 +12,7 @@ import numpy as np
 from facetell.engine.data.inventory import LeftOut, is_media
 from facetell.engine.data.items import Item
 from facetell.engine.task import Draw, Effort, Network
+from facetell.errors import FacetellError
 from facetell.lazy import lazy_modules
 from facetell.media.faces.detector import FaceDetector
 from facetell.media.ops import Damage
@@ -51,6 +52,8 @@ class Deepfake(DeepfakeSettings):
         """`outlines` is a keypoint run, whose points bound the region that self-blending alters."""
         outliner = None if outlines is None else training.Outliner(self, outlines)
         task, table = self.training_data(trainer.data, trainer.cache)
+        if not (table["target"].any() or "self_blend" in trainer.settings):
+            raise FacetellError(f"{trainer.data}: no usable fake item. To learn from real ones alone, set self_blend")
         prepare.require_same_settings(trainer.settings, self, task, trainer.data)
         return trainer.fit(task, outliner.added_to(table) if outliner else table)
 

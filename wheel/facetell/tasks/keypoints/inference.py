@@ -23,7 +23,7 @@ _LEAST_OVERLAP = 0.5  # of the smaller box, for a detected face to be the one th
 
 @dataclass(frozen=True)
 class Landmarks(Answer):
-    """`points` is (faces, K, 2): x and y in the picture's pixels, with faces from left to right."""
+    """`points` is (faces, K, 2) in pixels, faces from left to right, as in `load("run").predict("a.jpg").points`."""
 
     points: np.ndarray
 
