@@ -7,6 +7,7 @@ The pairs are the demo's scenes or, given a folder, the first second of each vid
 
 import argparse
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -17,7 +18,7 @@ from facetell.engine.data.inventory import list_media
 from facetell.media.blend import face_outline, self_blend
 from facetell.media.pictures.images import cut
 from facetell.media.video.encode import write_video
-from facetell.tasks.deepfake.demo import clip
+from facetell.tasks.deepfake.demo import blatant, clip
 from facetell.tasks.deepfake.entry import Entry
 
 
@@ -32,7 +33,9 @@ def real_pairs(folder):
         frames, faked = facetell.read_frames(path, indices=range(30)).pixels, []
         for rgb in frames:
             rng = np.random.default_rng(seed)
-            faked.append(self_blend(rgb, face_outline(detector.detect(rgb).boxes[0], rng), rng))
+            faked.append(
+                self_blend(rgb, face_outline(detector.detect(rgb).boxes[0], rng), rng, partial(blatant, strength=1))
+            )
         yield frames, faked
 
 

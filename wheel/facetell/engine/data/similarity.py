@@ -5,9 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
-from sklearn.cluster import MiniBatchKMeans
 
+from facetell.lazy import LazyModule
 from facetell.media.thumbnails import SIDE, is_blank
+
+clustering = LazyModule("sklearn.cluster")  # a second to import, which small sets are spared
 
 # Limits on `distances`. Rescaling and recompressing stay far under the first. A face swap stays under the second,
 # and another person before the same backdrop does not.
@@ -41,7 +43,7 @@ class Index:
         self._vectors = _coarse(thumbnails)
         self._centres = np.zeros((1, self._vectors.shape[1]), np.float32)
         if len(usable) > _EXHAUSTIVE_UP_TO:
-            clusters = MiniBatchKMeans(int(len(usable) ** 0.5), n_init=1, max_iter=10, random_state=0)
+            clusters = clustering.MiniBatchKMeans(int(len(usable) ** 0.5), n_init=1, max_iter=10, random_state=0)
             self._centres = clusters.fit(self._vectors[usable]).cluster_centers_
         cluster_of = self._nearest_clusters(self._vectors)[usable, 0]
         self._members = [usable[cluster_of == cluster] for cluster in range(len(self._centres))]
