@@ -14,7 +14,7 @@ from tests import toy
 from tests.conftest import TINY
 
 NAMES = """
-    .git/HEAD .env notes.txt run.json folds.csv log.csv cache.json index.json failures.csv cache/index.json report.html
+    .git/HEAD .env .journal notes.txt run.json folds.csv log.csv cache.json index.json failures.csv cache/index.json report.html
     scores.csv predictions.csv submission.csv submission.report.csv submission.skipped.csv page.html morph.gif
     data/train_sample_videos/metadata.json data/train.xml run/folds.csv dataset-metadata.json facetell-bundle.json
     ../out-kernel/kernel-metadata.json ../out-kernel/submission.ipynb

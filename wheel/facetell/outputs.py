@@ -5,6 +5,7 @@ A folder is known by a hidden marker in it, and a file by a hidden receipt besid
 
 import json
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -76,7 +77,7 @@ class OutputFiles:
         _refuse_inputs(purpose, paths, inputs)
         self._hashes = {path.name: [files.sha256(path)] for path in paths if path.is_file()}
         receipt = _stored(self._receipt)
-        vouched_for = not receipt and journal is not None and journal.exists()
+        vouched_for = not receipt and journal is not None and _is_our_journal(journal)
         recorded = receipt.get("hashes", {}) if receipt.get("purpose") == purpose else {}
         for path in filter(os.path.lexists, paths):
             if path.is_symlink() or not path.is_file():
@@ -114,6 +115,10 @@ def _refuse_inputs(purpose: str, outputs: Sequence[Path], inputs: Iterable[Path]
     for path in outputs:
         if path.resolve() in alike:
             raise FacetellError(f"{path}: the {purpose} needs a file of its own, not an input")
+
+
+def _is_our_journal(path: Path) -> bool:
+    return path.is_file() and re.match(rb'\s*(\["[0-9a-f]{24}", |$)', path.read_bytes()) is not None
 
 
 def _holds_our_notebook(folder: Path) -> bool:

@@ -82,9 +82,9 @@ def validate(
     findings_type: Any = runs[0].task.findings_type() or (isinstance(runs[0].task, Classifier) and ClassFigures)
     if not findings_type:
         raise FacetellError(f"the {runs[0].task.name} task has no `findings_type`, so it cannot be scored")
-    journal, left_out = out / ".journal", LeftOut()
+    journal, left_out = out / ".validation.journal", LeftOut()
     paths = [out / name for name in ("report.html", "scores.csv", "predictions.csv", "skipped.csv")]
-    files = OutputFiles("validation", paths, filter(None, [data]), journal)
+    files = OutputFiles("validation", paths, filter(None, [data]), out / ".journal")
     table = holdout.separate(runs, data, journal, left_out) if data else holdout.out_of_fold(runs)
     left_out.report(out / "skipped.csv")
     if limit and limit < len(table):

@@ -32,8 +32,8 @@ def paired_faces(path: Path, original: Entry, threads: int) -> list[list[Face]]:
         return []
     # A tool may drop or repeat a frame at the start. That shows in any few faces past the first frames.
     probes = people[0][1 : 1 + _PROBES] or people[0]
-    indices, shifted = {face.frame for faces in people for face in faces}, {face.frame for face in probes}
-    frames, timings = _matching_frames(path, indices, shifted, original, threads)
+    indices = {face.frame for faces in people for face in faces}
+    frames, timings = _matching_frames(path, indices, {face.frame for face in probes}, original, threads)
     if not frames:
         return []
     placements = _placements(np.array(original.facts["size"]), np.array(next(iter(frames.values())).size))
@@ -76,9 +76,8 @@ def _matching_frames(
                 lambda index: round(index * length / original_length),
             ]
         timings.extend(partial(operator.add, shift) for shift in _SHIFTS)
-        return np.intersect1d(offered, [*indices, *(timing(index) for timing in timings for index in probes)]).astype(
-            int
-        )
+        tried = [timing(index) for timing in timings for index in probes]
+        return np.intersect1d(offered, [*indices, *tried]).astype(int)
 
     return {frame.index: frame for frame in chosen_frames(path, choose, threads)}, timings
 
