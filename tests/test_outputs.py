@@ -14,10 +14,10 @@ from tests import toy
 from tests.conftest import TINY
 
 NAMES = """
-    .git/HEAD .env .journal notes.txt run.json folds.csv log.csv cache.json index.json failures.csv cache/index.json report.html
-    scores.csv predictions.csv submission.csv submission.report.csv submission.skipped.csv page.html morph.gif
+    .git/HEAD .env .journal notes.txt run.json folds.csv log.csv cache.json index.json failures.csv page.html morph.gif
+    report.html scores.csv predictions.csv submission.csv submission.report.csv submission.skipped.csv
     data/train_sample_videos/metadata.json data/train.xml run/folds.csv dataset-metadata.json facetell-bundle.json
-    ../out-kernel/kernel-metadata.json ../out-kernel/submission.ipynb
+    cache/index.json ../out-kernel/kernel-metadata.json ../out-kernel/submission.ipynb
 """.split()  # noqa: SIM905
 
 

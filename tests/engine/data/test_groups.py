@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from facetell.engine.data import similarity
-from facetell.engine.data.groups import assign_groups, find_originals
+from facetell.engine.data.groups import assign_groups, find_originals, join_nearest_real
 from facetell.media.pictures.images import resize
 
 
@@ -90,3 +90,12 @@ def test_a_fake_with_two_likely_originals_gets_none():
 def test_a_placeholder_in_every_stated_group_does_not_join_them():
     pictures = {f"{n}v": scene(n % 2 * n) for n in range(12)}
     assert len(groups_of(table_of(pictures, group=[str(n // 2) for n in range(12)]))) == 6
+
+
+def test_a_fake_that_is_much_changed_joins_the_nearest_real_item_and_an_unrelated_one_does_not():
+    pictures = {f"{n}r": scene(n) for n in range(6)} | {"xf": scene(99)}
+    pictures |= {f"{n}f": cv2.addWeighted(scene(n), 0.7, scene(10 + n), 0.3, 0) for n in range(6)}
+    table = assign_groups(table_of(pictures))
+    assert table["group"].nunique() > 10
+    joined = join_nearest_real(table, table["id"].str.endswith("f").to_numpy())
+    assert sorted(joined.groupby("group")["id"].agg(sorted)) == [*([f"{n}f", f"{n}r"] for n in range(6)), ["xf"]]

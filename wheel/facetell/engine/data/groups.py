@@ -24,6 +24,7 @@ _TITLE_CARD = 4  # a picture that more groups than this share is a title card or
 _STRICTER = 0.8
 _ALIKE = 0.7  # of the usual distance between two items
 _CLEARLY_NEAREST = 1.3  # times as far as the nearest
+_LOOSE = 1.0
 _SAME_PIXELS = 0.03
 
 
@@ -69,6 +70,25 @@ def assign_groups(table: pd.DataFrame) -> pd.DataFrame:
     names = stated if is_stated else name_group.where(name_group.groupby(labels).transform("nunique") == 1, "")
     names = names.where((names != "") & (pd.Series(labels, table.index).groupby(names).transform("nunique") == 1), ids)
     return table.assign(group=names.groupby(labels).transform("min"), stated_group=stated, grouped_by=reasons)
+
+
+def join_nearest_real(table: pd.DataFrame, is_fake: np.ndarray) -> pd.DataFrame:
+    """Put each group of fakes alone with the real item that is most like one of them, by a looser limit.
+
+    A swap changes most of a tight face crop. The looser limit cannot chain scenes, since no two real ones are joined.
+    """
+    thumbnails, groups = np.stack(list(table["thumbnails"]))[:, MAIN], table["group"]
+    real, alone = np.flatnonzero(~is_fake), np.flatnonzero(~groups.isin(groups[~is_fake]))
+    query, match, apart = Index(thumbnails[real]).search(thumbnails[alone])
+    pairs = pd.DataFrame(
+        {"fake": groups.to_numpy()[alone[query]], "real": groups.to_numpy()[real[match]], "apart": apart}
+    )
+    nearest = (
+        pairs[apart < _LOOSE].sort_values("apart", kind="stable").drop_duplicates("fake").set_index("fake")["real"]
+    )
+    joined = groups.isin(nearest.index)
+    reasons = table["grouped_by"].mask(joined, "their nearest real item")
+    return table.assign(group=groups.mask(joined, groups.map(nearest)), grouped_by=reasons)
 
 
 def find_originals(table: pd.DataFrame, is_fake: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from facetell.engine.data.groups import assign_groups, find_originals, join_groups
+from facetell.engine.data.groups import assign_groups, find_originals, join_groups, join_nearest_real
 from facetell.engine.data.inventory import LeftOut, is_media, list_files, notice_in, one_split, select
 from facetell.engine.data.locate import FileIndex, folded, locate, portable
 from facetell.engine.data.tables import GROUP, LABEL, PATH, read_records, require_unique, whole_number, within_limit
@@ -150,9 +150,11 @@ def _target(label: str, file: Path, where: str) -> int:
 
 def with_groups(table: pd.DataFrame) -> pd.DataFrame:
     """With `group` filled in, and `original` too if the data states none."""
-    table = assign_groups(table)
+    table, is_fake = assign_groups(table), (table["target"] == 1).to_numpy()
+    if (table["stated_group"] == "").all():
+        table = join_nearest_real(table, is_fake)
     if (table["original"] == "").all():
-        table = table.assign(original=find_originals(table, (table["target"] == 1).to_numpy()))
+        table = table.assign(original=find_originals(table, is_fake))
     return table
 
 
