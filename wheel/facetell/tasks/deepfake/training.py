@@ -1,7 +1,6 @@
 """Training samples, each a face with its label and perhaps its mask, and the loss on them."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import count
@@ -49,7 +48,7 @@ class Source(NamedTuple):
 class FaceRow(NamedTuple):
     source: Source
     original: Source | None  # of a fake
-    others: Sequence[Source]  # the items of the other class, to pair with where there is no original
+    others: list[Source]  # the items of the other class, to pair with where there is no original
     weights: np.ndarray  # of each class in the loss
     outliner: "Outliner | None"
 
