@@ -34,7 +34,8 @@ def test_a_task_trains_validates_predicts_and_bundles(name, clips, points_run, t
         "keypoints": lambda: (tasks.recipe(name, "demo"), faces, faces / "photos/face060.png"),
         "documented": lambda: (documented_task(), faces / "photos", faces / "photos/face060.png"),
     }[name]()
-    run = facetell.train(task, data, tmp_path / "run", settings={"epochs": 3, "folds": 2, "batch_size": 4}, folds=[0])
+    settings = {"epochs": 12 if name == "documented" else 3, "folds": 2, "batch_size": 4}
+    run = facetell.train(task, data, tmp_path / "run", settings=settings, folds=[0])
     assert run == run.reopened()
 
     scores = facetell.validate(run.folder, ops=["jpeg"], repeats=1, each_op=False, limit=6, workers=1).scores
