@@ -17,11 +17,11 @@ def moving_pattern(count, width=96, height=64):
 def encode(path, pictures, codec="libx264", pix_fmt="yuv420p", options=None, muxer=None, times=None, setup=None):
     with av.open(str(path), "w", options=muxer or {}) as container:
         stream = container.add_stream(codec, 25, {"g": "12", **(options or {})})
-        stream.height, stream.width = pictures[0].shape[:2]
-        stream.pix_fmt = pix_fmt
+        context = stream.codec_context
+        context.height, context.width = pictures[0].shape[:2]
+        context.pix_fmt = pix_fmt
         if setup:
             setup(stream)
-        context = stream.codec_context
         for index, rgb in enumerate(pictures):
             frame = av.VideoFrame.from_ndarray(rgb, "rgb24").reformat(
                 format=pix_fmt,

@@ -25,13 +25,14 @@ def write_video(
         options = {"crf": str(crf), "preset": preset}
         stream = container.add_stream("libx264", Fraction(rate).limit_denominator(1001), options)
         assert isinstance(stream, av.VideoStream)
-        stream.codec_context.thread_count = threads  # x264's output depends on it
+        codec = stream.codec_context
+        codec.thread_count = threads  # x264's output depends on it
         for index, rgb in enumerate(pictures):
             if index == 0:
                 height, width, _ = rgb.shape
-                stream.height, stream.width = height // 2 * 2, width // 2 * 2
+                codec.height, codec.width = height // 2 * 2, width // 2 * 2
             if rgb.shape[:2] != (height, width):  # with black bars, as a player would show it
                 rgb = np.asarray(ImageOps.pad(Image.fromarray(rgb), (width, height)))
-            even = np.ascontiguousarray(rgb[: stream.height, : stream.width])
+            even = np.ascontiguousarray(rgb[: codec.height, : codec.width])
             container.mux(stream.encode(av.VideoFrame.from_ndarray(even, "rgb24")))
         container.mux(stream.encode())

@@ -151,7 +151,6 @@ def open_video(path: Path, threads: int = 1) -> Iterator[tuple[InputContainer, a
             str(path.absolute()),
             format="mjpeg" if is_motion_jpeg(path) else None,
             container_options={"protocol_whitelist": "file"},
-            metadata_errors="replace",
         )
     except av.InvalidDataError:
         raise UnreadableError(path, "not a video, or cut off before its index") from None
@@ -163,16 +162,16 @@ def open_video(path: Path, threads: int = 1) -> Iterator[tuple[InputContainer, a
             raise UnreadableError(path, "audio only, no video" if container.streams.audio else "no video stream")
         if container.format.name in ("image2", "tty") or container.format.name.endswith("_pipe"):
             raise UnreadableError(path, "a picture or text, not a video")
-        if stream.codec_context is None:
+        if (codec := stream.codec_context) is None:
             raise UnreadableError(path, "no decoder for its video codec")
-        if stream.width * stream.height > MAX_PIXELS:
-            raise UnreadableError(path, f"{stream.width}×{stream.height} is over the limit of {MAX_PIXELS:,} pixels")
+        if codec.width * codec.height > MAX_PIXELS:
+            raise UnreadableError(path, f"{codec.width}×{codec.height} is over the limit of {MAX_PIXELS:,} pixels")
         for other in container.streams:
             if other is not stream:
                 other.discard = Discard.all
-        stream.thread_type = "AUTO"
+        codec.thread_type = "AUTO"
         # A skipped frame occupies a thread without working, so keeping the cores busy takes more threads than cores.
-        stream.codec_context.thread_count = 1 if threads == 1 else min(4 * (threads or os.cpu_count() or 1), 16)
+        codec.thread_count = 1 if threads == 1 else min(4 * (threads or os.cpu_count() or 1), 16)
         yield container, stream
 
 
@@ -217,9 +216,9 @@ def all_frames(path: Path, threads: int = 1) -> Iterator[Picture]:
         return
     with open_video(path, threads) as (container, stream):
         period, displays = 1 / float(stream.guessed_rate or 25), Displays(stream)
-        time = -period
+        time, origin = -period, 0.0
         for index, stored in enumerate(_decode_leniently(stream, demux(container, stream))):
-            stamped = stored.time if stored.pts is not None and container.format.name != "avi" else index * period
+            stamped = stored.time if stored.time is not None and container.format.name != "avi" else index * period
             if index == 0:
                 origin = stamped
             time = stamped - origin if stamped - origin > time else time + period
@@ -244,7 +243,7 @@ def _animation_frames(path: Path) -> Iterator[Photo]:
 
 def _decode_leniently(stream: av.VideoStream, packets: Iterable[av.Packet]) -> Iterator[av.VideoFrame]:
     # With frame threads an error surfaces late and takes good frames with it.
-    stream.thread_type = "SLICE"
+    stream.codec_context.thread_type = "SLICE"
     for packet in chain(packets, [None]):
         with suppress(av.FFmpegError):
             yield from stream.codec_context.decode(packet)
