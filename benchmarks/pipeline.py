@@ -13,12 +13,15 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from benchmarks.clips import FRAMES, python, repeated, watch
 from facetell import tasks
 from facetell.engine.data.inventory import list_media
 from facetell.engine.data.items import Item
 from facetell.engine.inference.predictor import Predictor
 from facetell.engine.inference.submit import submit
+from facetell.engine.panel import Model, Panel
 from facetell.engine.parallel.workers import Workers
 from facetell.engine.task import Effort
 from facetell.machine import core_count
@@ -31,9 +34,15 @@ def open_run(folder, detector="yunet"):
     return replace(run, task=replace(run.task, detector=detector, margin=0.7), members=run.members[:1])
 
 
+def without_network(run):
+    """A panel that is unsure of every face, so that every frame is searched and cut."""
+    model = Model(0, 0, lambda pixels: np.zeros((len(pixels), 1)), has_novelty=False, spread=1.0)
+    return Panel(run.task, run.task.viewer(run.folder), [model])
+
+
 def start_cropping(run, threads):
-    viewer = run.task.viewer(run.folder)
-    return lambda path: len(viewer(run.task.read(Item(path), Effort(FRAMES, 1.0, 1), threads)).pixels)
+    panel = without_network(run)
+    return lambda path: run.task.examine(run.task.read(Item(path), Effort(FRAMES, 1.0, 1), threads), [panel]).counts
 
 
 def time_facetell(run, stage, paths, span):

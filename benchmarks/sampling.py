@@ -13,20 +13,17 @@ import facetell
 from benchmarks.clips import FRAMES, repeated
 from benchmarks.readers import read_with_torchcodec, seconds_per_clip
 from facetell.engine.data.inventory import list_media
-from facetell.engine.inference.runtime import load_network
 from facetell.machine import core_count
-from facetell.media.video.reader import chosen_frames, evenly, sample_frames
-from facetell.tasks.deepfake.inference import Footage
+from facetell.tasks.deepfake import inference
 
 SPANS = (1, 0.5, 0.3, 0.1)
 EVEN = "evenly spaced"
 
 
-def logits(runs, paths, read):
+def logits(models, paths, read):
     """(clips, runs)"""
-    loaded = [(run.task, run.task.viewer(run.folder), load_network(run, run.members[0], "onnx", 0)) for run in runs]
-    footages = (Footage(path, read(path)) for path in paths)
-    return np.array([[task.score(view(footage), network)[0] for task, view, network in loaded] for footage in footages])
+    chances = np.array([[model.predict(**read(path)).probability for model in models] for path in paths])
+    return np.log(chances / (1 - chances))
 
 
 def main():
@@ -35,16 +32,18 @@ def main():
     parser.add_argument("runs", type=Path, nargs="+")
     parser.add_argument("--clips", type=int, default=24)
     arguments = parser.parse_args()
+    inference.CLEAR = np.inf  # so that every frame that is read is scored
     with repeated(arguments.videos, arguments.clips) as paths:
         read_with_torchcodec(paths[0], 2, threads=1)
         readers = {span: partial(facetell.read_frames, span=span) for span in SPANS} | {EVEN: read_with_torchcodec}
         seconds = {
             name: seconds_per_clip(partial(read, threads=1), paths, core_count()) for name, read in readers.items()
         }
-    score = partial(logits, facetell.load(arguments.runs).runs, list_media(arguments.videos))
-    truth = score(partial(chosen_frames, choose=lambda offered: offered, threads=0))
-    samplers = {EVEN: partial(chosen_frames, choose=evenly(FRAMES), threads=0)}
-    for name, read in (samplers | {span: partial(sample_frames, count=FRAMES, span=span) for span in SPANS}).items():
+    score = partial(logits, list(map(facetell.load, arguments.runs)), list_media(arguments.videos))
+    truth = score(lambda path: {"path": path, "frames": 10**6})
+    samplers = {EVEN: lambda path: {"path": facetell.read_frames(path, FRAMES)}}
+    samplers |= {span: lambda path, span=span: {"path": path, "frames": FRAMES, "span": span} for span in SPANS}
+    for name, read in samplers.items():
         found = score(read)
         change = np.abs(np.tanh(found / 2) - np.tanh(truth / 2)) / 2
         print(

@@ -6,7 +6,6 @@ python -m benchmarks.stages VIDEOS RUN [RUN ...]    (trained with the YuNet dete
 import argparse
 import cProfile
 import pstats
-import time
 import timeit
 from collections import Counter
 from pathlib import Path
@@ -22,6 +21,7 @@ from benchmarks.plain_pictures import eager
 from facetell.engine.data.inventory import list_media
 from facetell.engine.data.items import Item
 from facetell.engine.inference.runtime import load_network
+from facetell.engine.panel import Model, Panel
 from facetell.engine.task import Effort
 from facetell.machine import keep_freed_memory
 
@@ -37,23 +37,21 @@ def arithmetic_seconds(run):
 
 
 def measure(run, paths):
-    task, network, viewer = run.task, load_network(run, run.members[0], "onnx", 1), run.task.viewer(run.folder)
-    stages = {
-        "read": lambda path: task.read(Item(path), Effort(FRAMES, 1.0, 1), 1),
-        "find and cut": viewer,
-        "network": lambda views: len(network(views.pixels)),
-    }
-    seconds, faces = Counter(), 0
+    """The network is timed by its panel, and reading by a pass that does nothing else."""
+    task, member = run.task, run.members[0]
+    network, seconds, faces = load_network(run, member, "onnx", 1), Counter(), []
+    model = Model(0, 0, lambda pixels: faces.append(len(pixels)) or network(pixels), member.has_novelty, member.spread)
+    panel = Panel(task, task.viewer(run.folder), [model])
+    footages = [task.read(Item(path), Effort(FRAMES, 1.0, 1), 1) for path in paths]
+    seconds["read"] = timeit.timeit(
+        lambda: [len(own.scan(lambda frames, _: list(frames))) for own in footages], number=1
+    )
     with cProfile.Profile() as profile:
-        for value in paths:
-            for name, stage in stages.items():
-                started = time.perf_counter()
-                value = stage(value)
-                seconds[name] += time.perf_counter() - started
-            faces += value
+        total = timeit.timeit(lambda: [task.examine(footage, [panel]) for footage in footages], number=1)
+    seconds["network"], seconds["find and cut"] = panel.seconds, total - panel.seconds - seconds["read"]
     own_seconds = {call: row[2] for (_, _, call), row in pstats.Stats(profile).stats.items()}
     floors = {name: sum(spent for call, spent in own_seconds.items() if part in call) for name, part in CALLS.items()}
-    for name, floor in (floors | {"network": faces * arithmetic_seconds(run)}).items():
+    for name, floor in (floors | {"network": sum(faces) * arithmetic_seconds(run)}).items():
         ours, floor = (1e3 * total / len(paths) for total in (seconds[name], floor))
         print(f"{task.encoder:26} {name:13} {ours:5.0f} ms a clip, floor {floor:5.0f}: {ours / floor:.2f}×", flush=True)
 

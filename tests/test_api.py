@@ -14,9 +14,10 @@ import pytest
 from PIL import Image
 
 import facetell
+from facetell.files import sha256
 from facetell.media.pictures.portrait import portrait
 from facetell.media.video.encode import write_video
-from facetell.tasks.deepfake import inference as footage
+from facetell.tasks.deepfake import footage, inference
 from tests import toy
 from tests.videos import encode, write_audio, write_heic
 
@@ -80,9 +81,9 @@ def test_an_ensemble_reads_once_and_averages_shrunk_logits(trained, run, clips, 
     path = clips / "test_videos/test01.mp4"
     two_models, one_model = (logit(facetell.load(each).predict(path).probability) for each in (trained, run))
     calls = []
-    for name in ("sample_frames", "find_people"):
-        real = getattr(footage, name)
-        monkeypatch.setattr(footage, name, lambda *a, real=real, **k: calls.append(real) or real(*a, **k))
+    for module, name in ((footage, "scan_frames"), (inference, "Watch")):
+        real = getattr(module, name)
+        monkeypatch.setattr(module, name, lambda *a, real=real, **k: calls.append(real) or real(*a, **k))
     together = logit(facetell.load([trained, run]).predict(path).probability)
     assert together == pytest.approx((2 * two_models + one_model) / 3, abs=1e-5)
     assert len(calls) == 2
@@ -125,7 +126,8 @@ def test_explain_writes_a_page_with_the_submissions_answer(trained, clips, tmp_p
     assert verdict.probability == pytest.approx(facetell.load(trained).predict(video).probability, abs=1e-6)
     page = (tmp_path / "page.html").read_text()
     assert all(text in page for text in ("not proof", "&lt;b&gt;clip.mp4", "Red marks", "those clips only"))
-    assert page.count("data:image/png") == 2
+    assert all(text in page for text in (sha256(video), "never been validated", "longest gap", "<svg"))
+    assert page.count("data:image/jpeg") == 6
 
 
 def test_a_bundle_is_flat_lean_and_answers_like_its_runs(trained, clips, tmp_path):

@@ -12,8 +12,9 @@ from facetell import Classifier
 from facetell.engine.data.inventory import LeftOut
 from facetell.engine.data.items import find_items
 from facetell.engine.settings import Training
-from facetell.engine.task import Views
+from facetell.engine.task import Task, Views
 from facetell.errors import UnreadableError
+from facetell.progress import report_progress
 from facetell.tasks import Deepfake
 
 LEVELS = [level for step in range(24) for level in (20 + 3 * step, 235 - 3 * step)]
@@ -27,6 +28,7 @@ class Toy(Classifier):
     # One logit, and effort by frames, as for videos.
     outputs, details_file, largest_shrink = 1, "", 1.0
     probabilities, answer, reading_cost = Deepfake.probabilities, Deepfake.answer, Deepfake.reading_cost
+    conclude = Task.conclude
 
     training: Training = Training(folds=2, epochs=12, batch_size=4, learning_rate=0.1)
     size: int = 8
@@ -65,6 +67,10 @@ class Toy(Classifier):
         content = path.read_text()
         with path.with_suffix(".reads").open("a") as reads:
             reads.write(f"{os.getpid()}\n")
+        for step in range(12 * (content == "slow")):
+            time.sleep(0.25)
+            report_progress(path.name, step, 12)
+        content = content.replace("slow", "20")
         if content == "hang":
             time.sleep(1000)
         if content.startswith("SIG"):

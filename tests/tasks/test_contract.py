@@ -1,5 +1,6 @@
 """What every task must be able to do, the one that docs/architecture.md writes among them."""
 
+import json
 import re
 import sys
 from pathlib import Path
@@ -7,6 +8,7 @@ from types import ModuleType
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import facetell
 from facetell import tasks
@@ -48,6 +50,22 @@ def test_a_task_trains_validates_predicts_and_bundles(name, clips, points_run, t
     for row in summary.results:
         expected = model.predict(row.item.path).cells()
         assert row.answer.cells() == expected or np.allclose(row.answer.cells(), expected, atol=2e-3)
+
+    facetell.submit(row.item.path, run, tmp_path / "out.json", workers=1)
+    [record] = json.loads((tmp_path / "out.json").read_text())
+    assert list(record)[:3] == ["id", "status", "reason"]
+    answer = facetell.explain(row.item.path, made.folder, tmp_path / "page.html")
+    assert all(hasattr(answer, field) for field in record)
+    assert answer.headline() in (tmp_path / "page.html").read_text()
+
+    sources = [row.item.path.read_bytes()]
+    if name == "deepfake":
+        sources.append(facetell.read_frames(row.item.path, 1000))
+    else:
+        sources += [image := Image.open(row.item.path), np.array(image)]
+    for source in sources:
+        cells = model.predict(source).cells()
+        assert cells == expected or np.allclose(cells, expected, atol=0.05 if name == "deepfake" else 2e-3)
 
 
 def test_a_subclass_needs_a_name_of_its_own_and_an_option_must_be_its_tasks(clips, tmp_path):

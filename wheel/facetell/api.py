@@ -26,22 +26,19 @@ from facetell.lazy import lazy_modules
 from facetell.machine import core_count
 from facetell.media.ops import OPS, Op, op_named
 from facetell.outputs import check_folder, claim_folder
-from facetell.tasks.deepfake.inference import Verdict
 
 if TYPE_CHECKING:
     from facetell.engine.kaggle import bundle as bundling
+    from facetell.engine.reports import explain as explaining
     from facetell.engine.training import trainer
     from facetell.engine.validation import validate as validating
-    from facetell.tasks.deepfake import explain as explaining
     from facetell.tasks.deepfake import prepare as preparing
     from facetell.tasks.keypoints import morph as morphing
 else:
-    bundling, trainer, validating = lazy_modules(
-        "facetell.engine", "kaggle.bundle training.trainer validation.validate"
+    bundling, explaining, trainer, validating = lazy_modules(
+        "facetell.engine", "kaggle.bundle reports.explain training.trainer validation.validate"
     )
-    explaining, preparing, morphing = lazy_modules(
-        "facetell.tasks", "deepfake.explain deepfake.prepare keypoints.morph"
-    )
+    preparing, morphing = lazy_modules("facetell.tasks", "deepfake.prepare keypoints.morph")
 
 Paths = StrPath | Sequence[StrPath]
 Runs = Run | StrPath | Sequence[Run | StrPath]  # a run, its folder, a bundle, or a list of those for an ensemble
@@ -72,6 +69,7 @@ def train(
     ops: Sequence[Op] = (),
     budget: float | str | None = None,
     processes: int | None = None,
+    extra: Paths = (),
     **options: Any,
 ) -> Run:
     """Train a model for each fold and seed into the folder `out`. Called again, it resumes.
@@ -79,6 +77,7 @@ def train(
     Args:
         task: "deepfake", "attribution", "keypoints", or a `Task` object.
         data: a folder or a table of labelled files, or a face cache.
+        extra: more such data, which is trained on and never held out, and so leaves the folds as they are.
         recipe, settings: a named set of settings, and changes to it.
         folds, seeds: the models to train. By default every fold, with seed 0.
         ops: test ops of your own, to augment with beside the built-in ones.
@@ -92,7 +91,7 @@ def train(
     deadline = _deadline(budget, time.monotonic())
     chosen = tasks.recipe(task, recipe, settings)
     arguments = Path(data), Path(out), recipe, settings or {}, folds or (), seeds or (0,), ops, deadline, processes
-    return trainer.Trainer(*arguments).train(chosen, **options)
+    return trainer.Trainer(*arguments, _paths(extra or ())).train(chosen, **options)
 
 
 def validate(
@@ -105,6 +104,7 @@ def validate(
     each_op: bool = True,
     limit: int | None = None,
     calibrate: bool = True,
+    false_alarms: float = defaults.FALSE_ALARMS,
     workers: int | None = None,
     runtime: str = defaults.RUNTIME,
 ) -> validating.Validation:
@@ -117,7 +117,8 @@ def validate(
         repeats: how many copies of each file get a random mix of ops.
         each_op: whether to score each op alone too, and fewer frames a video.
         limit: score a random sample of this many files.
-        calibrate: whether a full out-of-fold validation fits each run's shrink factor and stores it.
+        calibrate: whether a full out-of-fold validation fits each run's shrink factor and thresholds, and stores them.
+        false_alarms: the share of real files that the thresholds may call fake, and of fakes that they may call real.
         workers, runtime: as for `submit`.
 
     >>> facetell.validate("run", repeats=2).headline()
@@ -126,7 +127,8 @@ def validate(
     source = None if data is None else Path(data).absolute()
     folder = Path(out) if out else opened[0].folder / (f"validation-{source.stem}" if source else "validation")
     chosen = [op if isinstance(op, Op) else op_named(op) for op in ops or OPS]
-    return validating.validate(opened, folder, source, chosen, repeats, each_op, limit, calibrate, workers, runtime)
+    rate = false_alarms if calibrate else None
+    return validating.validate(opened, folder, source, chosen, repeats, each_op, limit, rate, workers, runtime)
 
 
 def load(runs: Runs, *, runtime: str = defaults.RUNTIME) -> Predictor:
@@ -151,20 +153,22 @@ def submit(
     timeout: float | str = defaults.TIMEOUT,
     workers: int | None = None,
     runtime: str = defaults.RUNTIME,
+    as_video: bool = False,
     **options: Any,
 ) -> submitting.Summary:
     """Answer many files with `runs`, keeping `out` a complete submission throughout. Called again, it resumes.
 
     Args:
         inputs: files, folders of them, or a CSV or XML file that lists them.
-        out: the CSV to write, or None to write nothing.
+        out: the CSV or JSON file to write, or None to write nothing.
         sample: a sample submission, whose rows and column names are followed.
         budget: a time such as "9h". It counts from this call, or from `started`, a `time.monotonic()`.
-        frames: how many of each video. By default the run's setting.
+        frames: how many of each video. By default as many as leave no two seconds unseen.
         span: under 1, frames come from that first share of each keyframe interval, which is faster.
-        timeout: the time after which one file is given up.
+        timeout: the time without progress after which one file is given up.
         workers: the number of processes. By default one a core.
         runtime: "auto", "onnx", "torch" or "cuda".
+        as_video: answer each folder of pictures as the frames of one video.
         options: the task's own. Attribution takes `balanced`, to give every class equally many pictures.
 
     >>> print(facetell.submit("test_videos", "run", "submission.csv", budget="9h"))
@@ -179,14 +183,15 @@ def submit(
         timeout=seconds(timeout),
         workers=workers,
         runtime=runtime,
+        as_video=as_video,
         **options,
     )
 
 
-def explain(file: StrPath, run: Run | StrPath, out: StrPath, *, runtime: str = defaults.RUNTIME) -> Verdict:
-    """Write the page `out`, with what a deepfake `run` sees in `file`: each person over time, their faces and masks.
+def explain(file: StrPath, run: Runs, out: StrPath, *, runtime: str = defaults.RUNTIME) -> Any:
+    """Write the page `out`, with the answer of `run` for `file` and what it rests on. Returns that answer.
 
-    >>> facetell.explain("clip.mp4", "run", "report.html").probability
+    >>> facetell.explain("clip.mp4", "run", "report.html").verdict
     """
     return explaining.explain(load(run, runtime=runtime), Path(file), Path(out))
 

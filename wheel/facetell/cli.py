@@ -65,6 +65,7 @@ def train(
     folds: Annotated[list[int] | None, Option("--fold", help="A fold to train. Repeatable; by default all.")] = None,
     seeds: Annotated[list[int] | None, Option("--seed", help="A seed to train with. Repeatable; by default 0.")] = None,
     budget: Annotated[str | None, Option(help="End within this time, such as 30m. The schedule adapts.")] = None,
+    extra: Annotated[list[Path] | None, Option(help="More data to train on, outside the folds. Repeatable.")] = None,
     unlabelled: Annotated[Path | None, Option(help="Attribution: pseudo-label these pictures, in stages.")] = None,
     thresholds: Annotated[list[float] | None, Option("--threshold", help="Of each added stage: 0.9 and 0.8.")] = None,
     final_recipe: Annotated[str | None, Option(help="Another recipe for the last stage.")] = None,
@@ -85,7 +86,8 @@ def validate(
     repeats: Annotated[int, Option(help="Damaged copies of each item.")] = defaults.REPEATS,
     each_op: Annotated[bool, Option(help="Also score each op alone, and fewer frames a video.")] = True,
     limit: Annotated[int | None, Option(help="Score a random sample of this many items.")] = None,
-    calibrate: Annotated[bool, Option(help="Fit the shrink factor out of fold and store it in the run.")] = True,
+    calibrate: Annotated[bool, Option(help="Fit the shrink factor and thresholds, and store them.")] = True,
+    false_alarms: Annotated[float, Option(help="The share of real files to call fake.")] = defaults.FALSE_ALARMS,
     workers: WorkerCount = None,
     runtime: Runtime = defaults.RUNTIME,
 ) -> None:
@@ -95,28 +97,28 @@ def validate(
 
 @app.command()
 def explain(
-    file: Annotated[Path, Argument(help="A video or a photo.")],
-    run: Annotated[Path, Option(help="A run's folder.")],
+    file: Annotated[Path, Argument(help="A video, a photo, or a folder of one video's frames.")],
+    runs: Runs,
     out: Annotated[Path, Option(help="The page to write.")] = Path("report.html"),
     runtime: Runtime = defaults.RUNTIME,
 ) -> None:
-    """Show what a run sees in one file."""
-    verdict = facetell.explain(file, run, out, runtime=runtime)
-    typer.echo(f"{file}: probability of a fake {verdict.probability:.3f}. Wrote {out}")
+    """Write a page with one file's answer and what it rests on."""
+    typer.echo(f"{file}: {facetell.explain(file, runs, out, runtime=runtime).headline()}. Wrote {out}")
 
 
 @app.command()
 def predict(
     inputs: Annotated[list[Path], Argument(help="Files, folders of them, or a CSV or XML file that lists them.")],
     runs: Runs,
-    out: Annotated[Path | None, Option(help="The submission to write. Without it, a table is printed.")] = None,
+    out: Annotated[Path | None, Option(help="The .csv or .json to write. Without it, a table is printed.")] = None,
     sample: Annotated[Path | None, Option(help="A sample submission, for the rows and column names.")] = None,
     budget: Annotated[str | None, Option(help="End within this time, such as 9h. The effort adapts.")] = None,
-    frames: Annotated[int | None, Option(help="Frames a video. By default the run's setting.")] = None,
+    frames: Annotated[int | None, Option(help="Frames a video. By default they follow its length.")] = None,
     span: Annotated[float, Option(help="Faster: read only this share of each keyframe interval.")] = 1.0,
-    timeout: Annotated[str, Option(help="Give up on one file after this time.")] = f"{defaults.TIMEOUT:g}s",
+    timeout: Annotated[str, Option(help="Give up on a file that is stuck so long.")] = f"{defaults.TIMEOUT:g}s",
     workers: WorkerCount = None,
     runtime: Runtime = defaults.RUNTIME,
+    as_video: Annotated[bool, Option(help="Answer each folder of pictures as the frames of one video.")] = False,
     balanced: Annotated[bool, Option(help="Attribution: give every class equally many pictures.")] = False,
 ) -> None:
     """Answer videos or photos. Run it again to resume."""

@@ -105,12 +105,16 @@ def fingerprint(*values: Any) -> str:
 
 
 def stamp(path: Path) -> tuple[int, int] | None:
-    """A file's size and modification time, which show a change without reading it. None for a missing file."""
+    """A file's size and modification time, which show a change without reading it. None for a missing file.
+
+    For a folder, they are summed over it and all that lies directly in it.
+    """
     try:
         status = path.stat()
+        parts = [status, *(own.lstat() for own in path.iterdir())] if stat.S_ISDIR(status.st_mode) else [status]
     except OSError:
         return None
-    return status.st_size, status.st_mtime_ns
+    return sum(part.st_size for part in parts), sum(part.st_mtime_ns for part in parts)
 
 
 def partial_hash(path: Path) -> str:

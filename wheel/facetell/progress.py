@@ -1,13 +1,15 @@
-"""Progress bars that also suit a log file or a notebook."""
+"""Progress bars that also suit a log file or a notebook, and word from inside one long file."""
 
 import sys
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from tqdm import tqdm
 
 from facetell import ranks
+
+listeners: list[Callable[[str], None]] = []  # of `report_progress`. A worker passes it on to its parent.
 
 
 class _Bar(tqdm):
@@ -18,3 +20,9 @@ def progress(label: str, total: float, items: Iterable[Any] | None = None, **opt
     """A bar that appears only after two seconds, and is redrawn less often in a log or a notebook."""
     interval = 0.2 if sys.stderr.isatty() else 10
     return _Bar(items, label, total, mininterval=interval, delay=2, disable=not ranks.is_leader(), **options)
+
+
+def report_progress(name: str, done: int, total: int) -> None:
+    """Say that the work on one file is going on."""
+    for listener in listeners:
+        listener(f"{name} {done / total:.0%}")

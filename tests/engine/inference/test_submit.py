@@ -85,8 +85,8 @@ def test_answers_are_not_reused_after_a_change(toy_run, tmp_path):
     assert submit([toy_run], [items], out=out).reused == 1
     assert float(rows(out)[1][1]) > 0.9
     assert submit([toy_run], [items], out=out, effort=FEWER).reused == 0
-    assert submit([toy_run.with_shrink(0.5)], [items], out=out, effort=FEWER).reused == 0
-    other_weights = toy.train(tmp_path / "other", folds=[0], seeds=[7]).with_shrink(0.5)
+    assert submit([toy_run.calibrated(0.5)], [items], out=out, effort=FEWER).reused == 0
+    other_weights = toy.train(tmp_path / "other", folds=[0], seeds=[7]).calibrated(0.5)
     assert submit([other_weights], [items], out=out, effort=FEWER).reused == 0
 
 
@@ -218,3 +218,8 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
 """
     item = toy.write_items(tmp_path, [10]) / "000.txt"
     subprocess.run([sys.executable, "-c", script, toy_run.folder, item], check=True)
+
+
+def test_a_file_that_makes_progress_outlasts_the_timeout(toy_run, tmp_path):
+    items = toy.write_items(tmp_path / "items", ["slow", "hang"])
+    assert facetell.submit(items, toy_run, None, timeout=2).table()["status"].tolist() == ["ok", "timeout"]

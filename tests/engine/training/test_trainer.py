@@ -49,7 +49,9 @@ def test_folds_share_a_rare_class_evenly():
     assert table.groupby(assign_folds(table, Training()))["target"].sum().tolist() == [2] * 5
 
 
-@pytest.mark.parametrize("settings", [{"ema": 0.9}, {"optimizer": "radam", "schedule": "plateau", "accumulate": 4}])
+@pytest.mark.parametrize(
+    "settings", [{"ema": 0.9}, {"optimizer": "muon"}, {"optimizer": "radam", "schedule": "plateau", "accumulate": 4}]
+)
 def test_a_killed_training_resumes_to_the_same_weights(settings, tmp_path, monkeypatch):
     task = toy.Toy().with_settings({"epochs": 3, **settings})
     whole = toy.train(tmp_path / "whole", task, folds=[0])

@@ -87,7 +87,7 @@ def test_validation_out_of_fold(own_run, monkeypatch):
     stored = Run.open(own_run.folder)
     assert stored.task.shrink < 0.5
     report = (validation.folder / "report.html").read_text()
-    assert report.count("data:image/png") == 5
+    assert report.count("data:image/png") == 6
     assert "&lt;scramble&gt;" in report
     assert "<scramble>" not in report
 
@@ -128,7 +128,7 @@ def test_other_data_is_scored_with_an_ensemble_and_fits_nothing(own_run, toy_run
     data = toy.write_items(tmp_path / "test", [5, 251, 60, 191, 127, 129])
     alone = facetell.validate(own_run, data=data, ops=[SCRAMBLE], repeats=1).findings.outputs["run"]
     fewer = Run.open(shutil.copytree(toy_run.folder, tmp_path / "fewer/run"))
-    fewer.update(lambda run: replace(run, members=run.members[:1]).with_shrink(0.5))
+    fewer.update(lambda run: replace(run, members=run.members[:1]).calibrated(0.5))
     validation = facetell.validate([own_run, fewer], data=data, ops=[SCRAMBLE], repeats=1)
     logits = validation.findings.outputs
     assert list(logits) == ["run (1)", "run (2)", "ensemble"]
@@ -140,14 +140,14 @@ def test_other_data_is_scored_with_an_ensemble_and_fits_nothing(own_run, toy_run
 
 @pytest.mark.parametrize("options", [{"limit": 4}, {"ops": ["blur"]}])
 def test_a_partial_validation_keeps_the_stored_shrink_factor(own_run, options):
-    own_run.update(lambda run: run.with_shrink(0.123))
+    own_run.update(lambda run: run.calibrated(0.123))
     validation = facetell.validate(own_run, repeats=1, each_op=False, **options)
     assert Run.open(own_run.folder).task.shrink == 0.123
     assert "Calibration needs a full validation" in str(validation)
 
 
 def test_a_bundle_has_the_factor_that_was_fitted_after_its_run_was_opened(own_run, tmp_path):
-    stale = own_run.update(lambda run: run.with_shrink(0.123))
+    stale = own_run.update(lambda run: run.calibrated(0.123))
     facetell.validate(stale, repeats=1, each_op=False)
     facetell.bundle(stale, tmp_path / "bundle", pythons=())
     assert Run.open(tmp_path / "bundle/run0.json").task.shrink == stale.reopened().task.shrink != 0.123

@@ -14,11 +14,14 @@ import pytest
 
 from facetell import FaceDetector, FacetellError
 from facetell.media.faces.detector import Faces
-from facetell.media.faces.people import find_people, refuse_crowd
+from facetell.media.faces.people import Watch, in_batches
+from facetell.media.faces.search import find_faces, refuse_crowd
 from facetell.media.faces.tracks import link
 from facetell.media.faces.weights import WEIGHTS, Weights, from_url
 from facetell.media.pictures.photo import Photo
 from facetell.media.pictures.portrait import portrait
+from facetell.media.video.reader import Length
+from facetell.media.video.shots import Shots, thumbnail
 
 REVISION = "3cc26e7f1014a5ee5d74a42acee58bafc9d0a310"
 NOSE = np.array([268, 239])
@@ -38,6 +41,22 @@ def scene(*corners, scale=0.3, size=(640, 360)):
     for x, y in corners:
         frame[y : y + person.shape[0], x : x + person.shape[1]] = person
     return Photo(frame)
+
+
+def watched(pictures, detector, rate=3, **options):
+    frames = [Photo(picture.rgb(), index, index / rate) for index, picture in enumerate(pictures)]
+    watch = Watch(detector, Length(len(frames), len(frames) / rate), lambda found: None, **options)
+    for batch in in_batches(frames):
+        watch.take(batch)
+    return watch.timeline()
+
+
+def find_people(pictures, detector):
+    return watched(pictures, detector).tracks(detector.backend.confident)[0]
+
+
+def linked(detections, shots=None):
+    return link(detections, shots or [0] * len(detections), np.full(len(detections), 1 / 3), confident=0.8)[0]
 
 
 def test_a_face_is_found_in_the_pictures_own_pixels(detector):
@@ -68,14 +87,13 @@ def test_two_moving_people_get_a_track_each(detector):
 
 def test_a_face_is_found_before_and_after_a_change_of_size(detector):
     frames = [scene((10, 10), size=(640, 360) if step < 2 else (300, 500)) for step in range(6)]
-    assert [track.frames for track in find_people(frames, detector)] == [list(range(6))]
+    assert list(map(len, watched(frames, detector).detections)) == [1] * 6
 
 
 def test_a_face_that_leaves_the_searched_window_is_still_found(detector):
-    frames = [scene((470, 200) if step == 2 else (10, 10)) for step in range(5)]
-    [track] = find_people(frames, detector)
-    assert track.frames == list(range(5))
-    assert track.boxes[2][0] > 470
+    frames = [scene((470, 200) if step == 2 else (10, 10)) for step in range(20)]
+    detections = watched(frames, detector).detections
+    assert [faces.boxes[0, 0] > 470 for faces in detections] == [step == 2 for step in range(20)]
 
 
 @pytest.mark.parametrize("trouble", ["dark", "far", "close"])
@@ -88,32 +106,71 @@ def test_hard_faces_are_found_on_a_second_try(detector, trouble):
     assert [track.frames for track in find_people([frame] * 2, detector)] == [[0, 1]]
 
 
+@pytest.mark.parametrize("turns", [0, 1, 2, 3])
+def test_a_picture_is_turned_until_its_face_is_upright(detector, turns):
+    upright = scene((200, 100), scale=0.5).rgb()
+    x0, y0, x1, y1 = find_faces(Photo(upright), detector).faces.boxes[0].astype(int)
+    marked = np.zeros(upright.shape[:2])
+    marked[y0:y1, x0:x1] = 1
+    found = find_faces(Photo(np.rot90(upright, -turns).copy()), detector)
+    rows, columns = np.nonzero(np.rot90(marked, -turns))
+    assert found.turns == turns
+    assert found.faces.boxes[0] == pytest.approx([columns.min(), rows.min(), columns.max(), rows.max()], abs=6)
+
+
+def test_a_small_face_that_appears_beside_a_large_one_is_found(detector):
+    plain = scene((0, 0), scale=1.6, size=(2400, 1000)).rgb()
+    inset = plain.copy()
+    inset[500:900, 1800:2300] = scene((150, 100), scale=0.3, size=(500, 400)).rgb()
+    inset[500:580, 1800:2300] = 250
+    people = find_people([Photo(plain)] * 6 + [Photo(inset)] * 6, detector)
+    assert [track.frames for track in people] == [list(range(12)), list(range(6, 12))]
+
+
+def test_a_survey_alone_leaves_no_two_seconds_unseen(detector):
+    timeline = watched([scene((10, 10))] * 70, detector, is_settled=lambda before, after: True)
+    assert len(timeline.times) < 20
+    assert timeline.longest_gap <= 2
+    assert timeline.weights.sum() == 70
+
+
+def test_a_cut_starts_a_shot_and_a_return_resumes_it():
+    one, other = thumbnail(portrait()), thumbnail(portrait()[::-1])
+    shots = Shots()
+    assert [shots.of(picture) for picture in (one, one // 2, other, other, one)] == [0, 0, 1, 1, 0]
+
+
+def test_two_people_at_one_place_are_kept_apart_by_a_cut():
+    tracks = linked([seen((0, 0.9))] * 12, shots=[0] * 4 + [1] * 4 + [0] * 4)
+    assert [track.frames for track in tracks] == [[0, 1, 2, 3, 8, 9, 10, 11], [4, 5, 6, 7]]
+
+
 def seen(*faces):
     rows = np.array([(x, 0, x + 50, 50, score) for x, score in faces], float).reshape(-1, 5)
     return Faces(rows[:, :4], rows[:, 4], np.zeros((len(rows), 5, 2)))
 
 
-def test_a_second_person_must_be_confident_and_persistent():
+def test_a_second_person_must_be_confident_and_stay_a_second():
     def people(score, frames):
-        return len(link([seen((0, 0.95), *[(300, score)] * (step < frames)) for step in range(20)], confident=0.8))
+        return len(linked([seen((0, 0.95), *[(300, score)] * (step < frames)) for step in range(200)]))
 
-    assert (people(0.9, 10), people(0.65, 20), people(0.99, 2)) == (2, 1, 1)
+    assert (people(0.9, 3), people(0.65, 20), people(0.99, 2)) == (2, 1, 1)
 
 
 def test_frames_without_a_face_are_left_out_and_a_stray_box_does_not_fill_them():
-    [track] = link([seen((0, 0.9)), seen(), seen((400, 0.62)), seen((8, 0.9))], confident=0.8)
+    [track] = linked([seen((0, 0.9)), seen(), seen((400, 0.62)), seen((8, 0.9))])
     assert track.frames == [0, 3]
 
 
 def test_everyone_in_a_gallery_counts_and_a_crowd_is_refused():
-    assert len(link([seen(*((100 * place, 0.9) for place in range(49)))] * 3, confident=0.8)) == 49
+    assert len(linked([seen(*((100 * place, 0.9) for place in range(49)))] * 3)) == 49
     refuse_crowd(Path("team.jpg"), 65)
     with pytest.raises(FacetellError, match=r"stadium\.mp4: 65 faces are over the limit"):
-        refuse_crowd(Path("stadium.mp4"), 65, frames=30)
+        refuse_crowd(Path("stadium.mp4"), 65, in_video=True)
 
 
 def test_people_shown_in_turn_stay_apart():
-    tracks = link([seen((0 if step < 10 else 400, 0.9)) for step in range(20)], confident=0.8)
+    tracks = linked([seen((0 if step < 10 else 400, 0.9)) for step in range(20)])
     assert [len(track.frames) for track in tracks] == [10, 10]
 
 

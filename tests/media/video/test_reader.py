@@ -15,7 +15,7 @@ from facetell.media.pictures.formats import is_picture
 from facetell.media.pictures.images import cut, resize
 from facetell.media.video import packets
 from facetell.media.video import reader as video
-from facetell.media.video.packets import scan
+from facetell.media.video.packets import Sampling, scan
 from tests.videos import encode, full_decode, moving_pattern, write_audio
 
 LOSSLESS = {"qp": "0"}  # two lossy encodings of one input may differ
@@ -93,7 +93,7 @@ def test_unused_keyframe_intervals_are_left_alone(tmp_path):
 
 @given(count=st.integers(1, 70))
 def test_sampling_takes_an_exact_frame_from_each_part_and_a_keyframe_where_there_is_one(clip, count):
-    frames = video.sample_frames(clip[0], count, threads=1)
+    frames = sample_frames(clip[0], count, threads=1)
     edges = np.linspace(0, 60, min(count, 60) + 1).round().astype(int)
     for frame, (first, last) in zip(frames, pairwise(edges), strict=True):
         assert first <= frame.index < last
@@ -102,7 +102,7 @@ def test_sampling_takes_an_exact_frame_from_each_part_and_a_keyframe_where_there
 
 
 def test_sampling_passes_over_b_frames_and_a_span_keeps_near_keyframes(clip):
-    assert PictureType.B not in {frame.stored.pict_type for frame in video.sample_frames(clip[0], 12)}
+    assert PictureType.B not in {frame.stored.pict_type for frame in sample_frames(clip[0], 12)}
     frames = read_frames(clip[0], 12, span=0.3)
     assert len(frames) == 12
     assert (frames.indices % 10 <= 3).all()
@@ -110,7 +110,7 @@ def test_sampling_passes_over_b_frames_and_a_span_keeps_near_keyframes(clip):
 
 
 def test_a_small_copy_shows_the_whole_frame(clip):
-    [frame] = video.sample_frames(clip[0], 1)
+    [frame] = sample_frames(clip[0], 1)
     assert np.abs((frame.rgb(24).astype(int) - resize(clip[1][0], (24, 16))) @ (0.299, 0.587, 0.114)).mean() < 2
 
 
@@ -135,13 +135,13 @@ def test_rotation_and_mirror_flags(turns, mirrored, tmp_path):
     )
     expected = np.rot90(plain, turns, (1, 2))[:, :, :: -1 if mirrored else 1]
     assert np.array_equal(read_frames(path).pixels, expected)
-    frame = video.sample_frames(path, 1)[0]
+    frame = sample_frames(path, 1)[0]
     assert np.array_equal(frame.crop((19, 21, 50, 55)), expected[0, 21:55, 19:50])
 
 
 @given(x=st.integers(-40, 110), y=st.integers(-40, 80), side=st.integers(1, 120))
 def test_a_crop_has_the_whole_frames_pixels(clip, x, y, side):
-    [frame] = video.sample_frames(clip[0], 1)
+    [frame] = sample_frames(clip[0], 1)
     rect = (x, y, x + side, y + side)
     assert np.array_equal(frame.crop(rect), cut(clip[1][0], rect))
 
@@ -165,7 +165,7 @@ def test_colour_matrix_and_range(codec, colorspace, color_range, tmp_path):
         stream.codec_context.colorspace, stream.codec_context.color_range = colorspace, color_range
 
     colour = np.full((64, 64, 3), (220, 60, 30), np.uint8)
-    [frame] = video.sample_frames(encode(tmp_path / "flat.mp4", [colour], codec, setup=tag), 1)
+    [frame] = sample_frames(encode(tmp_path / "flat.mp4", [colour], codec, setup=tag), 1)
     for pixels in (frame.rgb(), frame.rgb(32), frame.crop((16, 16, 32, 32))):
         assert np.abs(pixels.astype(int) - colour[0, 0]).max() <= 4
 
@@ -224,7 +224,7 @@ def test_odd_colour_tags_are_read_as_the_nearest_known_matrix(codec, tags, tmp_p
 
     path, known = tagged("odd.mkv", *tags), tagged("known.mkv", 2, 2, {1: 1, 10: 9}.get(tags[2], 6))
     assert np.array_equal(read_frames(path).pixels, read_frames(known).pixels)
-    assert np.array_equal(video.sample_frames(path, 1)[0].crop((0, 0, 32, 32)), read_frames(known).pixels[0, :32, :32])
+    assert np.array_equal(sample_frames(path, 1)[0].crop((0, 0, 32, 32)), read_frames(known).pixels[0, :32, :32])
 
 
 def test_each_frame_has_its_own_size(tmp_path):
@@ -256,3 +256,14 @@ def test_an_animation_is_a_clip_whatever_its_name(format, tmp_path):
     assert frames.pixels.mean(axis=(1, 2, 3)) == pytest.approx([0, 80, 160, 240], abs=3)
     assert frames.times == pytest.approx(np.arange(4) / video.frame_rate(path))
     assert video.frame_rate(path) == pytest.approx(25)
+
+
+def sample_frames(path, count, rate=0, threads=0):
+    return video.scan_frames(path, Sampling(count, 1, rate), lambda frames, _: list(frames), threads)
+
+
+def test_frames_follow_the_length_even_where_the_frame_rate_varies(tmp_path):
+    times = [*range(200), *range(200, 700, 25)]  # 8 s at 25 frames a second, and 20 s at one
+    frames = sample_frames(encode(tmp_path / "slow.mkv", moving_pattern(len(times)), times=times), 4, rate=3)
+    assert np.diff([frame.time for frame in frames]).max() <= 1
+    assert len(frames) < 110

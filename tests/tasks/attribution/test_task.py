@@ -127,7 +127,7 @@ def test_a_balanced_assignment_is_even_and_the_likeliest(seed, each, extra):
 @given(width=st.integers(1, 200), height=st.integers(1, 200), crops=st.integers(0, 10))
 def test_any_picture_has_its_views_and_their_mirrors(width, height, crops):
     rgb = np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8)
-    direct, mirrored = view_picture(rgb, size=32, crops=crops).pixels.reshape(2, 1 + crops, 32, 32, 3)
+    direct, mirrored = view_picture(rgb, size=32, crops=crops, grid=8).pixels.reshape(2, 1 + crops, 32, 32, 3)
     assert np.array_equal(direct[:, :, ::-1], mirrored)
     if min(width, height) >= 32:
         assert all(crop[5].tobytes() in rgb.tobytes() for crop in direct[1:])
@@ -165,3 +165,15 @@ def test_labelled_pictures_are_known_by_their_content(staged, data, tmp_path):
     (run / "folds.csv").write_text((run / "folds.csv").read_text().replace(str(data), "/moved"))
     with pytest.raises(facetell.FacetellError, match=r"data leak: .* 8 of the 8 files"):
         facetell.validate(run, data=copies)
+
+
+def test_a_picture_unlike_the_training_data_is_none_of_the_generators(data, tmp_path):
+    run = facetell.train("attribution", data, tmp_path / "run", recipe="demo", settings={"folds": 2}, folds=[0])
+    own = [Path(path) for path in pd.read_csv(run.folder / "folds.csv")["path"]]
+    assert "never been validated" in facetell.load(run).predict(own[0]).reason
+    facetell.validate(run, repeats=1, each_op=False, workers=1)
+    model = facetell.load(run)
+    assert np.mean([answer.verdict == answer.label for answer in map(model.predict, own)]) > 0.8
+    stranger = model.predict(np.random.default_rng(0).integers(256, size=(96, 96, 3), dtype=np.uint8))
+    assert (stranger.verdict, stranger.reason[:24]) == ("inconclusive", "none of these generators")
+    assert stranger.label in model.runs[0].task.classes

@@ -12,7 +12,6 @@ from facetell.media.blend import face_outline, self_blend
 from facetell.media.pictures.images import cut, square_around
 from facetell.media.pictures.portrait import FACE, portrait
 from facetell.tasks.deepfake.demo import blatant
-from facetell.tasks.deepfake.inference import FaceViews
 from facetell.tasks.deepfake.masks import difference_mask, lined_up
 from facetell.tasks.deepfake.training import frame_for_epoch
 
@@ -85,11 +84,6 @@ def test_samples_without_a_mask_skip_that_term(gathered):
     assert task.loss(training_model, batch)["loss"] == before
     batch["mask"][0] = 1
     assert task.loss(training_model, batch)["loss"] != before
-
-
-def test_a_video_is_as_fake_as_its_most_suspect_person():
-    views = FaceViews(np.empty(0), people=np.array([0, 0, 0, 1, 1]), times=np.empty(0))
-    assert views.pool(np.array([[-9.0], [9], [-3], [1], [3]])) == [2]
 
 
 def test_a_fake_comes_with_its_original_under_the_same_augmentation(gathered):

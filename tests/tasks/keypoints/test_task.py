@@ -5,6 +5,7 @@ import cv2
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -17,6 +18,7 @@ from facetell.media.pictures.mesh import Mesh
 from facetell.tasks.deepfake.training import Outliner
 from facetell.tasks.keypoints.data import extent
 from facetell.tasks.keypoints.demo import face
+from facetell.tasks.keypoints.training import contour_tangents
 
 
 @pytest.fixture(scope="module")
@@ -142,3 +144,14 @@ def test_self_blending_follows_a_keypoint_runs_outline(points_run, trained, tmp_
     assert (hull & drawn["mask"]).sum() / (hull | drawn["mask"]).sum() > 0.88
     with pytest.raises(FacetellError, match="need a keypoint run"):
         facetell.train("deepfake", ".", tmp_path, settings={"self_blend": 0.5}, outlines=trained)
+
+
+def test_a_photo_on_its_side_gets_the_same_points(points_run):
+    rgb, model = cv2.resize(face(500)[0], None, fx=2, fy=2), facetell.load(points_run)
+    x, y = model.predict(np.rot90(rgb)).points[0].T
+    assert np.c_[rgb.shape[1] - 1 - y, x] == pytest.approx(model.predict(rgb).points[0], abs=4)
+
+
+def test_only_points_inside_a_smooth_line_have_a_tangent():
+    points = torch.tensor([[[0.0, 0], [1, 0], [2, 0], [2, 1], [2, 2], [2, 9], [np.nan, np.nan]]])
+    assert contour_tangents(points)[0].tolist() == [[0, 0], [1, 0], [0, 0], [0, 1], [0, 0], [0, 0], [0, 0]]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt
 
+from facetell.engine.calibration import INCONCLUSIVE, NOT_VALIDATED, Calibration
 from facetell.engine.task import Answer, Draw, Task
 from facetell.lazy import LazyModule
 from facetell.media.pictures.images import read_image, shrink
@@ -27,6 +29,8 @@ _SHOWN = 3  # classes
 class ClassAnswer(Answer):
     """The likeliest class's name as `label`, and every class's probability.
 
+    The `verdict` is that label, or "inconclusive" for a picture that is unlike those of every class.
+
     >>> answer = facetell.load("run").predict("picture.png")
     >>> answer.label, answer.probabilities[answer.label]
     ('sdxl', 0.93)
@@ -40,6 +44,14 @@ class ClassAnswer(Answer):
     def label(self) -> str:
         return list(self.probabilities)[self.index]
 
+    def record(self) -> dict[str, Any]:
+        probabilities = {name: round(probability, 6) for name, probability in self.probabilities.items()}
+        return {"label": self.label, "verdict": self.verdict or INCONCLUSIVE, "probabilities": probabilities}
+
+    def headline(self) -> str:
+        likeliest = f"{self.label}, with a probability of {self.probabilities[self.label]:.3f}"
+        return f"{INCONCLUSIVE}; the likeliest is {likeliest}" if self.reason else likeliest
+
     def cells(self) -> tuple[str]:
         return (self.spellings[self.index],)
 
@@ -48,7 +60,8 @@ class ClassAnswer(Answer):
 
     def shown(self) -> list[dict[str, Any]]:
         ranked = sorted(self.probabilities, key=lambda name: (name != self.label, -self.probabilities[name]))
-        return [{"class": name, "probability": f"{self.probabilities[name]:.3f}"} for name in ranked[:_SHOWN]]
+        rows = [{"class": name, "probability": f"{self.probabilities[name]:.3f}"} for name in ranked[:_SHOWN]]
+        return [rows[0] | {"verdict": self.verdict, "reason": self.reason}, *rows[1:]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,9 +70,11 @@ class Classifier(Task):
 
     columns = ("id", "label")
     details_file = "probabilities"
+    none_of_them: ClassVar[str] = "none of these classes"
     largest_shrink: ClassVar[float] = 5.0  # that validation may fit
 
     stride: PositiveInt | None = None  # the encoder's stages that are coarser than this are dropped
+    statistics: bool = False  # a second head, on the statistics of feature maps at several depths
     shrink: PositiveFloat = 1.0  # the factor on the logits
 
     @property
@@ -73,7 +88,9 @@ class Classifier(Task):
     def network(self, *, fresh: bool) -> nn.Module:
         assert self.mean and self.std, "with_normalisation sets these"
         pretrained = fresh and self.pretrained
-        return networks.Classifier(self.encoder, self.outputs, self.size, self.mean, self.std, pretrained, self.stride)
+        return networks.Classifier(
+            self.encoder, self.outputs, self.size, self.mean, self.std, pretrained, self.stride, self.statistics
+        )
 
     def loss(self, model: nn.Module, batch: dict[str, Tensor]) -> dict[str, Tensor]:
         logits, targets = model(batch["pixels"]).float(), batch["target"]
@@ -91,3 +108,13 @@ class Classifier(Task):
     def answer(self, score: np.ndarray) -> Answer:
         probabilities = dict(zip(self.classes, self.probabilities(score).tolist(), strict=True))
         return ClassAnswer(int(score.argmax()), probabilities, getattr(self, "labels", self.classes))
+
+    def conclude(
+        self, score: np.ndarray, novelty: float, evidence: Mapping[str, Any], calibration: Calibration | None
+    ) -> Answer:
+        answer = self.answer(score)
+        if calibration is None:
+            return answer.about(verdict=INCONCLUSIVE, reason=NOT_VALIDATED)
+        if calibration.is_novel(novelty):
+            return answer.about(verdict=INCONCLUSIVE, reason=f"{self.none_of_them}: it is unlike the training data")
+        return answer.about(verdict=self.classes[score.argmax()])

@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from facetell.engine.calibration import Calibration
 from facetell.engine.task import TASKS, Task
 from facetell.errors import FacetellError
 from facetell.files import fingerprint, sha256, versioned_json, write_json
@@ -31,6 +32,12 @@ class Member:
     extras: str | None  # safetensors of the parts that inference does not run
     reference: list[float]  # the output for `runtime.reference_picture`
     groups: list[str]  # that it trained on
+    has_novelty: bool = False  # as its last output. A classifier from 0.4 on does.
+    spread: float = 1.5  # the standard deviation of its first logit within the first class, or a typical one
+
+    @property
+    def outputs(self) -> int:
+        return len(self.reference) - self.has_novelty
 
 
 @dataclass(frozen=True)
@@ -49,6 +56,7 @@ class Run:
     hashes: dict[str, str]  # of each file that inference needs
     notice: str | None = None  # shown whenever the run is used
     ops: dict[str, str] | None = None  # the identity of each op of the user's. Runs from before 0.4 lack it.
+    calibration: Calibration | None = None  # from its last full validation
     file_name: str = field(default=RUN_FILE, compare=False)
 
     @classmethod
@@ -64,9 +72,9 @@ class Run:
             task = task_type.from_settings({**task_type.former_defaults, **stored["settings"]})
             members = tuple(Member(**member) for member in stored["models"])
             details = {key: stored[key] for key in ("recipe", "data", "hashes", "notice")}
-            return cls(
-                file.parent.absolute(), task, members=members, ops=stored.get("ops"), file_name=file.name, **details
-            )
+            details["ops"] = stored.get("ops")
+            details["calibration"] = stored.get("calibration") and Calibration(**stored["calibration"])
+            return cls(file.parent.absolute(), task, members=members, file_name=file.name, **details)
 
     def reopened(self) -> Run:
         """The run as it is on disk now. Validation or another training may have changed it."""
@@ -82,6 +90,7 @@ class Run:
             "settings": asdict(self.task),
             "data": self.data,
             "ops": self.ops,
+            "calibration": self.calibration and asdict(self.calibration),
             "hashes": self.hashes,
             "models": [asdict(member) for member in self.members],
         }
@@ -92,8 +101,8 @@ class Run:
         others = [other for other in self.members if other.weights != member.weights]
         return replace(self, members=(*others, member), hashes=self.hashes | hashes)
 
-    def with_shrink(self, shrink: float) -> Run:
-        return replace(self, task=self.task.with_settings({"shrink": shrink}))
+    def calibrated(self, shrink: float, calibration: Calibration | None = None) -> Run:
+        return replace(self, task=self.task.with_settings({"shrink": shrink}), calibration=calibration)
 
     def update(self, change: Callable[[Run], Run]) -> Run:
         """Change the run as it is on disk, where another process may have added a model since it was opened."""

@@ -51,7 +51,7 @@ class Training:
     most_epochs: PositiveInt = 40  # where epochs is not set. More would overfit a small set.
     batch_size: PositiveInt = 32
     accumulate: PositiveInt = 1  # batches per optimiser step
-    optimizer: Literal["adamw", "radam"] = "adamw"
+    optimizer: Literal["adamw", "radam", "muon"] = "adamw"
     learning_rate: PositiveFloat = 1e-3
     weight_decay: NonNegativeFloat = 0.01
     schedule: Literal["cosine", "plateau"] = "cosine"

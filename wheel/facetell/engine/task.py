@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
@@ -12,16 +13,18 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 import numpy as np
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
+from facetell.engine.calibration import Calibration
 from facetell.engine.data.inventory import LeftOut, is_picture_file, notice_in
 from facetell.engine.data.items import Item, ItemsById, read_listing
 from facetell.engine.data.submission import SubmissionRows, follow_sample
+from facetell.engine.panel import Examination, Network, Panel, Scored
 from facetell.engine.settings import Colour, Detector, OpNames, Share, Side, Training
-from facetell.errors import FacetellError, unknown
+from facetell.errors import FacetellError, ItemError, unknown
 from facetell.files import stamp
 from facetell.lazy import lazy_modules
 from facetell.media.faces.weights import detector_files, detector_packages
 from facetell.media.ops import Damage, Op, mixed
-from facetell.media.pictures.images import read_image, shrink
+from facetell.media.pictures.images import shrink
 from facetell.outputs import claim_folder
 
 if TYPE_CHECKING:
@@ -33,7 +36,6 @@ if TYPE_CHECKING:
 else:
     checks, groups, encoders = lazy_modules("facetell", "engine.data.checks engine.data.groups models.encoder")
 
-Network = Callable[[np.ndarray], np.ndarray]  # (N, height, width, 3) uint8 → (N, outputs)
 TASKS: dict[str, type[Task]] = {}  # every subclass that has a `name` of its own
 
 
@@ -44,6 +46,7 @@ class Effort:
     frames: int
     span: float  # the share of each keyframe interval that frames may come from
     models: int
+    follows_length: bool = False  # a long video gets more than `frames`, so that no stretch of it goes unseen
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,7 @@ class Draw:
     epoch: int = 0
     augment: bool = False  # false for held-out samples
     ops: Sequence[Op] = ()  # the test ops that training may use
+    whole: bool = False  # true where an augmented sample must not be cut down to a patch
 
     def damage(self, share: float) -> Damage:
         """A random mix of test ops for that share of augmented samples, and no ops for the rest."""
@@ -70,6 +74,24 @@ class Draw:
 
 class Answer:
     """A task's result for one item."""
+
+    id = ""
+    status = "ok"  # or the kind of failure, in which case the rest is the fallback
+    reason = ""  # for the failure, or for an inconclusive verdict
+    verdict = ""  # of a task that gives one
+
+    def about(self, **known: Any) -> Self:
+        """A copy with these values, such as for the four fields above."""
+        vars(changed := copy.copy(self)).update(known)
+        return changed
+
+    def record(self) -> Mapping[str, Any]:
+        """Its fields in a JSON result, after `id`, `status` and `reason`."""
+        return {"answer": list(self.cells())}
+
+    def headline(self) -> str:
+        """The answer in a few words."""
+        return ", ".join(map(str, self.cells()))
 
     def cells(self) -> Sequence[Any]:
         """What a submission holds for the item, beside its id."""
@@ -191,6 +213,11 @@ class Task:
         table = self.list_items(data, left_out, test=False)
         return self.with_normalisation(), self.checked(table, data, cache, left_out)
 
+    def extra_data(self, data: Path, cache: Path) -> DataFrame:
+        """A table like that of `training_data` for more items to train on. The settings are already decided."""
+        left_out = LeftOut()
+        return self.checked(self.list_items(data, left_out, test=False), data, cache, left_out)
+
     def checked(self, table: DataFrame, data: Path, cache: Path, left_out: LeftOut, **options: Any) -> DataFrame:
         """The last steps of `training_data`. `options` are those of `check_files`."""
         claim_folder(cache, "cache")
@@ -202,6 +229,10 @@ class Task:
     def item(self, path: Path) -> Item:
         """A subclass that takes more keywords gets them from `item_columns` and from the caller of `predict`."""
         return Item(path)
+
+    def folders_as_items(self, inputs: Sequence[Path], left_out: LeftOut) -> ItemsById:
+        """For `as_video`."""
+        raise FacetellError(f"the {self.name} task answers pictures, not videos")
 
     def item_of(self, row: Any) -> Any:
         return self.item(Path(row.path), **{name: getattr(row, name) for name in self.item_columns})
@@ -236,7 +267,7 @@ class Task:
 
     def read(self, item: Any, effort: Effort, threads: int, damage: Damage | None = None) -> Any:
         """Decode one item, and damage it if asked to. All the runs of an ensemble share the result."""
-        pixels = read_image(item.path)
+        pixels = item.pixels()
         return damage(pixels) if damage else pixels
 
     def viewer(self, folder: Path) -> Callable[[Any], Views]:
@@ -247,12 +278,37 @@ class Task:
         """One model's score for the item, as a flat array. Scores are averaged over models."""
         return network(views.pixels).mean(axis=0)
 
+    def examine(self, decoded: Any, panels: Sequence[Panel]) -> Examination:
+        """Ask every run's models about a decoded item."""
+        scored: list[Scored | ItemError] = []
+        counts: Mapping[str, int] = {}
+        for panel in panels:
+            try:
+                views = panel.viewer(decoded)
+            except ItemError as error:  # another run's detector may yet find what this one missed
+                scored.append(error)
+                continue
+            score = np.mean([panel.task.score(views, network) for network in panel.networks], axis=0, dtype=float)
+            scored.append(Scored(score, float(np.concatenate(panel.take_novelty()).mean())))
+            counts = counts or views.counts
+        return Examination(scored, counts)
+
     def fallback(self, item: Any) -> np.ndarray:
         """The score of an item that has no answer."""
         raise NotImplementedError
 
     def answer(self, score: np.ndarray) -> Answer:
         raise NotImplementedError
+
+    def conclude(
+        self, score: np.ndarray, novelty: float, evidence: Mapping[str, Any], calibration: Calibration | None
+    ) -> Answer:
+        """The answer with its verdict, for a task that gives one."""
+        return self.answer(score)
+
+    def exhibits(self, item: Any, answer: Any, run: Any) -> list[Any]:
+        """The sections of an item's `explain` page, each an `Exhibit`."""
+        return []
 
     def efforts(self, default: Effort) -> list[Effort]:
         """What a time budget may choose from, least first."""

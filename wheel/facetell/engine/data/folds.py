@@ -13,6 +13,7 @@ from facetell.errors import FacetellError
 from facetell.files import allow_in_tables, as_text, from_text, write_csv
 
 FOLDS_FILE = "folds.csv"
+EXTRA_FOLDER = "extra"  # of a run, with the same files for its extra data
 
 
 def assign_folds(table: pd.DataFrame, training: Training, *, stratified: bool = True) -> np.ndarray:

@@ -3,14 +3,18 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+
+import numpy as np
 
 from facetell.engine.data.inventory import Accepts, LeftOut, list_media
 from facetell.engine.data.locate import locate
 from facetell.engine.data.tables import ID, PATH, read_records, require_unique
-from facetell.errors import FacetellError
+from facetell.errors import FacetellError, UnreadableError
 from facetell.files import allow_in_tables
+from facetell.media.pictures.images import read_image
+from facetell.media.video.reader import Frames
 
 LISTING_SUFFIXES = frozenset({".csv", ".tsv", ".xml"})
 
@@ -20,6 +24,14 @@ class Item:
     """A file. A task that answers parts of files, such as one face of a photo, adds fields in a subclass."""
 
     path: Path
+    # Pixels from memory, in which case the path is only a name for messages.
+    content: np.ndarray | Frames | None = field(default=None, kw_only=True, compare=False, repr=False)
+
+    def pixels(self) -> np.ndarray:
+        """The item as one RGB picture."""
+        if isinstance(self.content, Frames):
+            raise UnreadableError(self.path, "a video, which this task does not read")
+        return read_image(self.path) if self.content is None else self.content
 
 
 ItemsById = list[tuple[str, Item]]
@@ -44,7 +56,7 @@ def find_items(
         raise FacetellError(f"no input file in {', '.join(map(str, inputs)) or 'an empty list'}")
     allow_in_tables("".join(map(str, files)))
     files = list(dict.fromkeys(Path(os.path.abspath(path)) for path in files))  # noqa: PTH100 (links keep their names)
-    return items + list(zip(_ids(files), map(Item, files), strict=True))
+    return items + list(zip(ids_of(files), map(Item, files), strict=True))
 
 
 def read_listing(file: Path, accepts: Accepts) -> ItemsById:
@@ -56,7 +68,7 @@ def read_listing(file: Path, accepts: Accepts) -> ItemsById:
     return [(ids[line], Item(paths[line])) for line in records]
 
 
-def _ids(files: list[Path]) -> list[str]:
+def ids_of(files: list[Path]) -> list[str]:
     """File names, or paths from the shared folder where two files have the same name."""
     if max(Counter(path.name for path in files).values(), default=1) == 1:
         return [path.name for path in files]

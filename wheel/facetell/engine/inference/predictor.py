@@ -1,20 +1,20 @@
 """Answer one item with every model of some runs. Submissions, validation, `explain` and `load` all go through here."""
 
 import logging
-import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
+from facetell.engine.calibration import Calibration
 from facetell.engine.data.items import Item
 from facetell.engine.inference.runtime import load_network
+from facetell.engine.inference.sources import Source, opened
+from facetell.engine.panel import Model, Panel, Scored
 from facetell.engine.run import Run
-from facetell.engine.task import Effort, Network, with_options
+from facetell.engine.task import Effort, with_options
 from facetell.errors import FacetellError, ItemError
-from facetell.files import StrPath
 from facetell.media.ops import Damage
 
 log = logging.getLogger(__name__)
@@ -23,15 +23,11 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Prediction:
     score: np.ndarray  # the ensemble's, which `Task.answer` takes
-    by_run: dict[int, np.ndarray | ItemError]  # each run's mean score before its shrink factor, or why it has none
-    counts: Mapping[str, int]  # columns for the submission's report
+    by_run: dict[int, Scored | ItemError]  # each run's own result, or why it has none
+    counts: Mapping[str, float]  # columns for the submission's report
     network_seconds: float
-
-
-class Model(NamedTuple):
-    run: int  # its run's place in the ensemble
-    fold: int
-    network: Network
+    novelty: float = np.nan
+    evidence: Mapping[str, Any] = field(default_factory=dict)
 
 
 def check_ensemble(runs: Sequence[Run]) -> None:
@@ -49,7 +45,12 @@ def default_effort(runs: Sequence[Run], frames: int | None = None, span: float =
         raise FacetellError(f"span runs from 0 to 1, not {span}")
     if frames is not None and frames < 1:
         raise FacetellError(f"frames must be at least 1, not {frames}")
-    return Effort(frames or max(run.task.frames for run in runs), span, sum(len(run.members) for run in runs))
+    usual, models = max(run.task.frames for run in runs), sum(len(run.members) for run in runs)
+    return Effort(frames or usual, span, models, follows_length=usual > 1 and frames is None and span == 1)
+
+
+def ensemble_calibration(runs: Sequence[Run]) -> Calibration | None:
+    return Calibration.mean([run.calibration for run in runs], [len(run.members) for run in runs])
 
 
 def ensemble_mean(scores: np.ndarray, models: Sequence[int]) -> np.ndarray:
@@ -69,48 +70,51 @@ class Predictor:
         # Every run's first model comes before any second one, so that a shortened ensemble stays varied.
         turns = sorted((turn, number) for number, run in enumerate(runs) for turn in range(len(run.members)))
         members = [(number, runs[number].members[turn]) for turn, number in turns]
-        self._models = [Model(run, each.fold, load_network(runs[run], each, runtime, threads)) for run, each in members]
+        self._models = [
+            Model(run, each.fold, load_network(runs[run], each, runtime, threads), each.has_novelty, each.spread)
+            for run, each in members
+        ]
 
-    def predict(self, path: StrPath, *, frames: int | None = None, span: float = 1.0, **options: Any) -> Any:
-        """The task's answer for the file at `path`. Raises `FacetellError` if it has none.
+    def predict(self, path: Source, *, frames: int | None = None, span: float = 1.0, **options: Any) -> Any:
+        """The task's answer for one input. Raises `FacetellError` if it has none.
 
+        `path` may also be a file's bytes, an RGB array, a PIL image, `Frames`, or a folder of one video's frames.
         `frames` and `span` are those of `facetell.submit`. `options` are the task's own, such as a keypoint `box`.
 
         >>> facetell.load("run").predict("clip.mp4", frames=8).probability
         """
         task = self.runs[0].task
-        item = with_options(task, task.item, Path(path), **options)
-        return task.answer(self.score(item, default_effort(self.runs, frames, span)).score)
+        with opened(path) as (file, content):
+            item = replace(with_options(task, task.item, file, **options), content=content)
+            return self.answer(item, self.score(item, default_effort(self.runs, frames, span)))
+
+    def answer(self, item: Item, prediction: Prediction) -> Any:
+        found = prediction.score, prediction.novelty, prediction.evidence, ensemble_calibration(self.runs)
+        return self.runs[0].task.conclude(*found).about(id=item.path.name)
 
     def score(
-        self,
-        item: Item,
-        effort: Effort,
-        *,
-        damage: Damage | None = None,
-        only: Callable[[Model], bool] | None = None,
-        scorer: Callable[[Any, Network], np.ndarray] | None = None,
+        self, item: Item, effort: Effort, *, damage: Damage | None = None, only: Callable[[Model], bool] | None = None
     ) -> Prediction:
-        """`only` picks the models that answer, such as those that held the item out. `scorer` replaces `Task.score`."""
-        decoded = self.runs[0].task.read(item, effort, self._threads, damage)
-        models = list(filter(only, self._models))[: effort.models]
-        views, failures = {}, {}
-        for run in sorted({model.run for model in models}):
-            try:
-                views[run] = self._viewers[run](decoded)
-            except ItemError as error:  # another run's detector may yet find what this one missed
-                failures[run] = error
-        if not views:
-            raise failures[min(failures)]
-
-        started, means, counts = time.monotonic(), {}, []
-        for run, seen in views.items():
-            score = scorer or self.runs[run].task.score
-            scores = [score(seen, model.network) for model in models if model.run == run]
-            means[run] = np.mean(scores, axis=0, dtype=float)
-            counts.append(len(scores))
-        shrunk = np.array([self.runs[run].task.shrink * mean for run, mean in means.items()])
+        """`only` picks the models that answer, such as those that held the item out."""
+        task, models = self.runs[0].task, list(filter(only, self._models))[: effort.models]
+        panels = {
+            run: Panel(self.runs[run].task, self._viewers[run], [model for model in models if model.run == run])
+            for run in sorted({model.run for model in models})
+        }
+        found = task.examine(task.read(item, effort, self._threads, damage), list(panels.values()))
+        by_run = dict(zip(panels, found.scored, strict=True))
+        answered = {run: scored for run, scored in by_run.items() if isinstance(scored, Scored)}
+        if not answered:
+            raise next(error for error in found.scored if isinstance(error, ItemError))
+        shrunk = np.array([self.runs[run].task.shrink * scored.score for run, scored in answered.items()])
         if not np.isfinite(shrunk).all():
             raise ItemError(item.path, "the network's output is not a number")
-        report = {**views[min(views)].counts, "models": sum(counts)}
-        return Prediction(ensemble_mean(shrunk, counts), {**failures, **means}, report, time.monotonic() - started)
+        counts = [len(panels[run].models) for run in answered]
+        return Prediction(
+            ensemble_mean(shrunk, counts),
+            by_run,
+            {**found.counts, "models": sum(counts)},
+            sum(panel.seconds for panel in panels.values()),
+            float(np.average([scored.novelty for scored in answered.values()], weights=counts)),
+            found.evidence,
+        )

@@ -1,6 +1,8 @@
 """The results of a submission so far, and the files that keep them: the CSV, its side files and a journal."""
 
 import csv
+import json
+import math
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -11,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from facetell import ranks
+from facetell.engine.calibration import Calibration
 from facetell.engine.data.inventory import LeftOut
 from facetell.engine.data.items import Item
 from facetell.engine.data.submission import SubmissionRows
@@ -32,8 +35,10 @@ class Result:
     reason: str = ""
     score: list[float] | None = None
     effort: Effort | None = None
-    counts: Mapping[str, int] = field(default_factory=dict)
+    counts: Mapping[str, float] = field(default_factory=dict)
     seconds: float = 0.0
+    novelty: float = math.nan
+    evidence: Mapping[str, Any] = field(default_factory=dict)
 
 
 class Row(NamedTuple):
@@ -42,6 +47,14 @@ class Row(NamedTuple):
     answer: Any  # the task's, or its fallback
     result: Result
 
+    @property
+    def reason(self) -> str:
+        return self.result.reason or self.answer.reason
+
+    def record(self) -> dict[str, Any]:
+        """Its object in a JSON result."""
+        return {"id": self.id, "status": self.result.status, "reason": self.reason, **self.answer.record()}
+
 
 _MISSING = Result("missing", "no input file has this name")
 
@@ -49,8 +62,11 @@ _MISSING = Result("missing", "no input file has this name")
 class Results:
     """Every row's result. `identity` stands for the models and settings: only results under the same one are reused."""
 
-    def __init__(self, task: Task, rows: SubmissionRows, identity: str = "") -> None:
+    def __init__(
+        self, task: Task, rows: SubmissionRows, identity: str = "", calibration: Calibration | None = None
+    ) -> None:
         self.task = task
+        self.calibration = calibration
         self.rows = rows
         self.by_item: dict[Item, Result] = {}
         self.unanswered = Result("pending", "not reached")
@@ -77,7 +93,7 @@ class Results:
             return  # a cheap answer beats a failed attempt at a better one
         self._keep(item, result)
         if self.journal and result.status in FINAL_STATUSES:
-            self.journal.record(self.keys[item], asdict(result))
+            self.journal.record(self.keys[item], vars(result) | {"effort": result.effort and asdict(result.effort)})
 
     def merge(self) -> None:
         """Collective: take in the other ranks' results."""
@@ -92,11 +108,13 @@ class Results:
     def report(self) -> tuple[list[str], list[list[Any]]]:
         """The header and the rows of X.report.csv."""
         counted = list(dict.fromkeys(name for result in self.by_item.values() for name in result.counts))
-        rows = []
-        for name, _, _, result in self:
-            counts, span = map(result.counts.get, counted), result.effort.span if result.effort else None
-            rows.append([name, result.status, result.reason, *counts, span, round(result.seconds, 3)])
-        return ["id", "status", "reason", *counted, "span", "seconds"], rows
+        verdict, rows = ["verdict"] * any(answer.verdict for answer in self._answers.values()), []
+        for row in self:
+            result = row.result
+            spent = result.effort.span if result.effort else None, round(result.seconds, 3)
+            verdicts = [as_text(row.answer.verdict)] if verdict else []
+            rows.append([row.id, result.status, row.reason, *map(result.counts.get, counted), *spent, *verdicts])
+        return ["id", "status", "reason", *counted, "span", "seconds", *verdict], rows
 
     def statuses(self) -> Counter[str]:
         return Counter(row.result.status for row in self)
@@ -104,15 +122,20 @@ class Results:
     def _keep(self, item: Item, result: Result) -> None:
         self.by_item[item] = result
         if result.score is not None:
-            self._answers[item] = self.task.answer(np.array(result.score))
+            self._answers[item] = self.task.conclude(
+                np.array(result.score), result.novelty, result.evidence, self.calibration
+            )
 
 
 class SubmissionFiles:
-    """X.csv and the files beside it. Making this object refuses any of them that is not ours to replace."""
+    """X.csv or X.json, and the files beside it. Making this object refuses any that is not ours to replace."""
 
     def __init__(self, task: Task, out: Path, inputs: Iterable[Path] = ()) -> None:
         self.out = out
-        self.side = {kind: out.with_suffix(f".{kind}.csv") for kind in (task.details_file, "report", "skipped") if kind}
+        self._is_json = out.suffix.lower() == ".json"
+        # The two may stand side by side, so X.json has X.json.report.csv.
+        stem, kinds = (out.name, ()) if self._is_json else (out.stem, (task.details_file,))
+        self.side = {kind: out.with_name(f"{stem}.{kind}.csv") for kind in (*kinds, "report", "skipped") if kind}
         self.journal = Journal(out.with_name(f".{out.name}.journal"))
         self._files = OutputFiles("submission", [out, *self.side.values()], inputs, self.journal.path)
         self._due = 0.0
@@ -130,7 +153,12 @@ class SubmissionFiles:
         started = time.monotonic()
         if self._keeps_earlier or (only_if_due and started < self._due):
             return
-        self._write(self.out, results.rows.columns, results.rows.lines(row.answer.cells() for row in results))
+        if not self._is_json:
+            self._write(self.out, results.rows.columns, results.rows.lines(row.answer.cells() for row in results))
+        elif ranks.is_leader():
+            lines = ",\n".join(json.dumps(row.record(), allow_nan=False) for row in results)
+            with self._files.atomic(self.out) as scratch:
+                scratch.write_text(f"[\n{lines}\n]\n", "ascii")
         header, report = results.report()
         self._write(self.side["report"], header, ([as_text(name), *rest] for name, *rest in report))
         self._due = started + max(_WRITE_EVERY, (time.monotonic() - started) / _WRITING_SHARE)
@@ -139,7 +167,8 @@ class SubmissionFiles:
         """Write every file of a job that has succeeded."""
         self._keeps_earlier = False
         self.update(results)
-        if rows := [{"id": as_text(row.id), **details} for row in results for details in row.answer.details()]:
+        rows = [{"id": as_text(row.id), **details} for row in results for details in row.answer.details()]
+        if rows and not self._is_json:
             self._write(self.side[results.task.details_file], list(rows[0]), (row.values() for row in rows))
         if ranks.is_leader():
             left_out.write(self._files, self.side["skipped"])

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from facetell.engine.panel import Network
 from facetell.engine.run import Member, Run
-from facetell.engine.task import Network
 from facetell.errors import FacetellError, unknown
 from facetell.lazy import LazyModule
 from facetell.machine import gpu_count
@@ -56,7 +56,7 @@ def load_network(run: Run, member: Member, runtime: str, threads: int) -> Networ
     if runtime == "onnx":
         network = OnnxNetwork(run.folder / member.graph, weights, threads)
     else:
-        network = torch_network.TorchNetwork(run.task, weights, "cuda" if runtime == "cuda" else "cpu")
+        network = torch_network.TorchNetwork(run, member, "cuda" if runtime == "cuda" else "cpu")
     picture, tolerance = reference_picture(*run.task.shape), _TOLERANCES[runtime]
     agrees = partial(np.allclose, b=member.reference, rtol=tolerance, atol=tolerance)
     if runtime == "cuda" and not agrees(network(picture)[0]):

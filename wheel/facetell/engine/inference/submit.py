@@ -15,7 +15,13 @@ from facetell import defaults
 from facetell.engine.data.inventory import LeftOut
 from facetell.engine.data.items import find_items
 from facetell.engine.inference.budget import Job, TimeBudget
-from facetell.engine.inference.predictor import Prediction, Predictor, check_ensemble, default_effort
+from facetell.engine.inference.predictor import (
+    Prediction,
+    Predictor,
+    check_ensemble,
+    default_effort,
+    ensemble_calibration,
+)
 from facetell.engine.inference.results import Result, Results, SubmissionFiles
 from facetell.engine.inference.runtime import choose_runtime
 from facetell.engine.parallel.workers import Workers, check_worker_count, worker_count
@@ -61,6 +67,7 @@ class Summary:
             failure = [{"status": result.status, "reason": result.reason}]
             rows += [{"id": name, **row} for row in (answer.shown() if result.status == "ok" else failure)]
         table = pd.DataFrame(rows) if self.results.task.details_file else self.table()
+        table = table[sorted(table, key=lambda name: name == "reason")]  # which is long
         shown = table.convert_dtypes().astype(object).fillna("").to_string(index=False)
         return f"{shown}\n{self.results.task.caveat}".rstrip()
 
@@ -87,6 +94,7 @@ def submit(
     timeout: float = defaults.TIMEOUT,
     workers: int | None = None,
     runtime: str = defaults.RUNTIME,
+    as_video: bool = False,
     **options: Any,
 ) -> Summary:
     """`deadline` is on the monotonic clock, and infinite where there is no budget. `options` are the task's own."""
@@ -97,9 +105,11 @@ def submit(
     revision = with_options(task, task.revision, **options)
 
     # List the rows, and take up what an earlier attempt left.
-    items = find_items(inputs, task.accepts, task.listed, left_out)
+    items = (
+        task.folders_as_items(inputs, left_out) if as_video else find_items(inputs, task.accepts, task.listed, left_out)
+    )
     identity = fingerprint(__version__, runtime, effort, [(run.identity, run.task.shrink) for run in runs])
-    results = Results(task, task.submission_rows(items, sample, left_out), identity)
+    results = Results(task, task.submission_rows(items, sample, left_out), identity, ensemble_calibration(runs))
     read = [*inputs, *filter(None, [sample]), *(item.path for _, item in items)]
     if files := SubmissionFiles(task, out, read) if out else None:
         results.resume(files.journal, only=None if math.isfinite(deadline) else effort)
@@ -130,7 +140,9 @@ def submit(
 
 def _answer_all(results: Results, budget: TimeBudget, pool: Workers, files: SubmissionFiles | None) -> None:
     of_others = len(results.by_item.keys() - results.own_items)
-    with progress("answering", len(results.own_items), initial=len(results.by_item) - of_others, unit="file") as bar:
+    with progress(
+        "answering", len(results.own_items), initial=len(results.by_item) - of_others, unit="file", miniters=0
+    ) as bar:
         while budget.seconds_left > 0:
             while pool.idle and (job := budget.next_job(len(pool), pool.running)):
                 pool.give(job, budget.timeout_for(job.effort))
@@ -138,6 +150,7 @@ def _answer_all(results: Results, budget: TimeBudget, pool: Workers, files: Subm
                 break
             for outcome in pool.collect(min(budget.seconds_left, 1.0)):
                 budget.record(outcome)
+            bar.set_postfix_str(pool.news, refresh=False)
             bar.update(len(results.by_item) - of_others - bar.n)
             if files:
                 files.update(results, only_if_due=True)

@@ -1,24 +1,32 @@
 """A stored network in torch: in half precision on a GPU, or on a CPU where ONNX Runtime is not to be had."""
 
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from safetensors.torch import load_file
 
-from facetell.engine.task import Task
+from facetell.engine.run import Member, Run
 from facetell.machine import keep_torch_usable_after_fork
+from facetell.models.novelty import WithNovelty
+
+
+def stored_module(run: Run, member: Member) -> Any:
+    weights = load_file(run.folder / member.weights)
+    module: Any = run.task.network(fresh=False)
+    if member.has_novelty:
+        module = WithNovelty(module, weights["centres"], weights["whitening"])
+    module.load_state_dict(weights)
+    return module.eval()
 
 
 class TorchNetwork:
-    def __init__(self, task: Task, weights: Path, device: str) -> None:
+    def __init__(self, run: Run, member: Member, device: str) -> None:
         keep_torch_usable_after_fork()
         self._device = device
         self.half = device == "cuda"
         self.batch_size = 64 if device == "cuda" else 4
-        self.module = task.network(fresh=False)
-        self.module.load_state_dict(load_file(weights))
-        self.module.eval().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.module = stored_module(run, member).to(device, memory_format=torch.channels_last)
 
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
         half = torch.autocast(self._device, torch.float16, enabled=self.half)

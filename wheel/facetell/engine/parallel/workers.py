@@ -13,16 +13,17 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, partial
-from multiprocessing import resource_tracker
+from multiprocessing import Pipe, resource_tracker
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from loky import BrokenProcessPool, ProcessPoolExecutor
 from loky.backend import resource_tracker as loky_tracker
 
-from facetell import ranks
+from facetell import progress, ranks
 from facetell.errors import FacetellError, ItemError
 from facetell.machine import core_count, gpu_count, keep_freed_memory
 
@@ -36,6 +37,7 @@ LOST = ("timeout", "crashed")  # statuses that may not be the file's fault
 _MOST_GROWTH = 3e9  # bytes, past which a worker is recycled early. Sixty 4K frames take a third of it.
 _START_TIMEOUT = 600.0
 _START_TRIES = 3
+_NEWS_EVERY = 1.0  # seconds
 _TRACKERS: list[Any] = [vars(module)["_resource_tracker"] for module in (loky_tracker, resource_tracker)]
 _WORKERS_PER_GPU = 6  # each holds its own copy of the models there
 
@@ -67,6 +69,9 @@ class _Slot:
     future: Future | None = None
     job: Any = None  # None while it starts up
     since: float = 0.0
+    heard: float = 0.0  # when the job began, or last reported progress. Its time-out counts from then.
+    news: str = ""  # that report
+    pipe: tuple[Connection, Connection] = field(default_factory=lambda: Pipe(duplex=False))
     timeout: float = 0.0
     jobs_done: int = 0
     failed_starts: int = 0
@@ -112,6 +117,11 @@ class Workers:
     def running(self) -> int:
         return sum(slot.job is not None for slot in self._slots)
 
+    @property
+    def news(self) -> str:
+        """How far the long jobs are."""
+        return ", ".join(slot.news for slot in self._slots if slot.job is not None and slot.news)
+
     def give(self, job: Any, timeout: float) -> None:
         """Hand a job to an idle worker."""
         slot = next(slot for slot in self._slots if slot.future is None)
@@ -120,12 +130,14 @@ class Workers:
     def collect(self, longest: float = math.inf) -> list[Outcome]:
         """Wait until a job ends, a worker comes up or `longest` seconds pass."""
         busy = {slot.future: slot for slot in self._slots if slot.future}
-        soonest = min((slot.since + slot.timeout - time.monotonic() for slot in busy.values()), default=0)
-        wait(busy, max(0, min(longest, soonest, threading.TIMEOUT_MAX)), FIRST_COMPLETED)
+        soonest = min((slot.heard + slot.timeout - time.monotonic() for slot in busy.values()), default=0)
+        wait(busy, max(0, min(longest, soonest, _NEWS_EVERY)), FIRST_COMPLETED)
         outcomes = []
         for future, slot in busy.items():
+            while slot.pipe[0].poll():
+                slot.news, slot.heard = slot.pipe[0].recv(), time.monotonic()
             seconds = time.monotonic() - slot.since
-            if future.done() or seconds >= slot.timeout:
+            if future.done() or time.monotonic() - slot.heard >= slot.timeout:
                 reply = _reply(future, slot.timeout)
                 if reply.traceback and reply.reason not in self._crashes:
                     self._crashes.add(reply.reason)
@@ -172,7 +184,7 @@ class Workers:
         if slot.gpu is not None:
             environment["CUDA_VISIBLE_DEVICES"] = slot.gpu
         slot.executor = ProcessPoolExecutor(
-            1, initializer=_set_up_worker, initargs=(self._start, os.getpid()), env=environment
+            1, initializer=_set_up_worker, initargs=(self._start, os.getpid(), slot.pipe[1]), env=environment
         )
         slot.jobs_done = 0
         _submit(slot, None, _START_TIMEOUT)
@@ -197,7 +209,8 @@ def _gpu_names() -> list[str]:
 
 def _submit(slot: _Slot, job: Any, timeout: float) -> None:
     assert slot.executor is not None
-    slot.job, slot.since, slot.timeout = job, time.monotonic(), timeout
+    slot.job, slot.timeout, slot.news = job, timeout, ""
+    slot.since = slot.heard = time.monotonic()
     try:
         slot.future = slot.executor.submit(_handle, job)
     except BrokenProcessPool as error:  # it died between two jobs
@@ -225,9 +238,10 @@ def _reply(future: Future, timeout: float) -> _Reply:
 _handler: Callable[[], Handler]
 
 
-def _set_up_worker(start: Callable[[], Handler], parent: int) -> None:
+def _set_up_worker(start: Callable[[], Handler], parent: int, pipe: Connection) -> None:
     global _handler
     _handler = cache(start)
+    progress.listeners.append(lambda news: pipe.send(news[-80:]))  # so short that a kill cannot tear it
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     keep_freed_memory()
     with suppress(OSError):  # when memory runs out, Linux is to kill a worker and not the parent

@@ -1,5 +1,6 @@
 """Training batches that depend on the seed, the epoch and the sample alone: not on workers, nor on a resume."""
 
+import copy
 from collections.abc import Iterable, Iterator, Sequence
 
 import cv2
@@ -24,10 +25,17 @@ class Samples(Dataset):
         self._rows = task.training_rows(table, augment=augment)
         self._augment = augment
         self._seed = seed
+        self._whole = False
         self._ops = training_ops(task.held_out_ops, user_ops)
 
     def __len__(self) -> int:
         return len(self._rows)
+
+    def whole(self) -> "Samples":
+        """The same samples, with all that inference sees of them."""
+        samples = copy.copy(self)
+        samples._whole = True
+        return samples
 
     def first(self, count: int) -> list[dict[str, np.ndarray]]:
         return [self[index % len(self), index // len(self)] for index in range(count if len(self) else 0)]
@@ -35,7 +43,7 @@ class Samples(Dataset):
     def __getitem__(self, key: Key) -> dict[str, np.ndarray]:
         index, epoch = key
         rng = np.random.default_rng([self._seed, epoch, index])
-        return self._task.draw(self._rows[index], Draw(rng, epoch, self._augment, self._ops))
+        return self._task.draw(self._rows[index], Draw(rng, epoch, self._augment, self._ops, self._whole))
 
 
 def batch_count(samples: int, batch_size: int) -> int:

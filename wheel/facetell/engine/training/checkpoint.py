@@ -26,7 +26,8 @@ def save_checkpoint(path: Path, models: dict[str, nn.Module], optimizer: torch.o
     """`models` has "model", which the optimiser trains, and any copies of it."""
     tensors = {f"{key}/{name}": tensor for key in models for name, tensor in models[key].state_dict().items()}
     for name, parameter in models["model"].named_parameters():
-        tensors |= {f"{key}/{name}": tensor for key, tensor in optimizer.state.get(parameter, {}).items()}
+        own = optimizer.state.get(parameter, {})  # Muon also notes a flag there, which it can work out again
+        tensors |= {f"{key}/{name}": value for key, value in own.items() if isinstance(value, torch.Tensor)}
     save_tensors(path, tensors, {"state": json.dumps(asdict(state))})
 
 

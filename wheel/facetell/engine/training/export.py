@@ -3,6 +3,7 @@
 import json
 import logging
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from torch import Tensor, nn
 
 from facetell.engine.inference.runtime import WEIGHTS_LOCATION, load_network, reference_picture
 from facetell.engine.run import Member, Run
+from facetell.engine.training.familiarity import Familiar
 from facetell.errors import FacetellError
 from facetell.files import atomic
 
@@ -29,10 +31,10 @@ def save_tensors(path: Path, tensors: dict[str, Tensor], metadata: dict[str, str
         scratch.chmod(path.parent.stat().st_mode & 0o666)  # safetensors leaves its files readable by the owner alone
 
 
-def export(run: Run, name: str, network: nn.Module, model: nn.Module, fold: int, seed: int, groups: list[str]) -> Run:
+def export(run: Run, name: str, familiar: Familiar, model: nn.Module, fold: int, seed: int, groups: list[str]) -> Run:
     """Add a model to the run, once its graph has been shown to give torch's numbers."""
     model.to("cpu", memory_format=torch.contiguous_format).eval()  # type: ignore[call-overload]
-    picture = torch.from_numpy(reference_picture(*run.task.shape))
+    network, picture = familiar.network.eval(), torch.from_numpy(reference_picture(*run.task.shape))
     with torch.no_grad():
         reference = network(picture)[0].tolist()
     in_network = {id(tensor) for tensor in network.state_dict(keep_vars=True).values()}
@@ -41,6 +43,8 @@ def export(run: Run, name: str, network: nn.Module, model: nn.Module, fold: int,
     }
     extras_file = f"{name}.extras.safetensors" if extras else None
     member = Member(fold, seed, f"{name}.safetensors", f"{name}.onnx", extras_file, reference, groups)
+    if familiar.spread is not None:
+        member = replace(member, has_novelty=True, spread=familiar.spread)
     save_tensors(run.folder / member.weights, network.state_dict())
     if member.extras:
         save_tensors(run.folder / member.extras, extras)

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from contextlib import closing, nullcontext
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs
-from timm.optim import param_groups_weight_decay
+from timm.optim import Muon, param_groups_weight_decay
 from timm.utils import ModelEmaV3
 from torch import Tensor, nn
 
@@ -30,18 +30,16 @@ _MAX_LOADERS = 8
 Batch = dict[str, Tensor]
 
 
+class Limits(NamedTuple):
+    deadline: float  # on the monotonic clock
+    fill_budget: bool  # with more epochs than the settings ask for
+    afterwards: int  # samples that the caller will still show the model, before the deadline
+
+
 def fit(
-    task: Task,
-    model: nn.Module,
-    samples: Samples,
-    held_out: Samples,
-    *,
-    seed: int,
-    checkpoint: Path,
-    deadline: float,
-    fill_budget: bool,
+    task: Task, model: nn.Module, samples: Samples, held_out: Samples, *, seed: int, checkpoint: Path, limits: Limits
 ) -> None:
-    """Train in place, from the checkpoint if there is one, and end by `deadline` on the monotonic clock."""
+    """Train in place, from the checkpoint if there is one."""
     # The model, its optimiser and its moving average, as the checkpoint left them.
     settings, accelerator = task.training, _accelerator()
     model.to(accelerator.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -60,7 +58,7 @@ def fit(
     # This rank's share of the batches that are left. On a CPU the network needs every core, so there are no loaders.
     loaders = min(core_count(), _MAX_LOADERS) if on_gpu else 0
     per_epoch = batch_count(len(samples), settings.batch_size)
-    epochs = max(settings.epochs_for(len(samples), fill_budget), state.batch // per_epoch + 1)
+    epochs = max(settings.epochs_for(len(samples), limits.fill_budget), state.batch // per_epoch + 1)
     keys = (list(ranks.own(batch)) for batch in shuffled(len(samples), settings.batch_size, seed, epochs, state.batch))
     batches = iter(loader(samples, keys, loaders, on_gpu))
     held_out_batches = loader(held_out, in_order(len(held_out), settings.batch_size), loaders // 2, on_gpu)
@@ -70,7 +68,8 @@ def fit(
         with torch.autocast("cpu", torch.bfloat16, enabled=state.bfloat16):
             return task.loss(module, batch)
 
-    schedule, saved = Schedule(settings, state, per_epoch * epochs, len(held_out), deadline), time.monotonic()
+    schedule = Schedule(settings, state, per_epoch * epochs, len(held_out) + limits.afterwards, limits.deadline)
+    saved = time.monotonic()
     with closing(History(checkpoint, state)) as history:
         while state.progress < 1:
             # One step of the optimiser, over `count` batches.
@@ -123,6 +122,8 @@ def _optimizer(model: nn.Module, settings: Training) -> torch.optim.Optimizer:
     groups = param_groups_weight_decay(model, settings.weight_decay)
     if settings.optimizer == "radam":
         return torch.optim.RAdam(groups, settings.learning_rate, decoupled_weight_decay=True)
+    if settings.optimizer == "muon":
+        return Muon(groups, settings.learning_rate)
     return torch.optim.AdamW(groups, settings.learning_rate, fused=True)
 
 

@@ -20,9 +20,12 @@ from facetell.engine.run import Run
 from facetell.engine.task import TASKS, Task, with_options
 from facetell.engine.training.batches import Samples
 from facetell.engine.training.export import export
+from facetell.engine.training.extra import extra_rows, record, without_leaks
+from facetell.engine.training.familiarity import sample_count, with_novelty
 from facetell.engine.training.folder import open_or_create, owning, stored_run
-from facetell.engine.training.loop import fit
+from facetell.engine.training.loop import Limits, fit
 from facetell.errors import FacetellError
+from facetell.files import fingerprint
 from facetell.machine import gpu_count
 from facetell.media.ops import Op
 from facetell.outputs import check_folder
@@ -54,6 +57,7 @@ class Trainer:
     ops: Sequence[Op] = ()
     deadline: float = math.inf  # on the monotonic clock
     processes: int | None = None
+    extra: Sequence[Path] = ()
 
     @property
     def cache(self) -> Path:
@@ -67,12 +71,13 @@ class Trainer:
             raise FacetellError(f"there is no fold {outside[0]}: folds run from 0 to {task.training.folds - 1}")
         if not all(0 <= seed < 2**31 for seed in self.seeds):
             raise FacetellError("seeds run from 0 to 2147483647")
-        if not self.data.exists():
-            raise FacetellError(f"{self.data}: no such file or folder")
+        if absent := [path for path in (self.data, *self.extra) if not path.exists()]:
+            raise FacetellError(f"{absent[0]}: no such file or folder")
         check_folder(self.folder, "run")
         if all(value is None for value in options.values()):  # a task's own options may change its settings
             stored_run(self.folder, task, self.ops, ignored=task.inferred)
-        with owning(self.folder, task.settings(), self.data.resolve(), [op.identity for op in self.ops], options):
+        sources = [path.resolve() for path in (self.data, *self.extra)]
+        with owning(self.folder, task.settings(), sources, [op.identity for op in self.ops], options):
             run: Run = with_options(task, task.train, self, **options)
         return run
 
@@ -90,12 +95,20 @@ class Trainer:
         if ranks.count() > 1 and task.training.batch_size < (least := 2 * ranks.count()):
             raise FacetellError(f"{ranks.count()} ranks share each batch, so batch_size must be at least {least}")
         identity = additions.identity if additions else None
+        extra = extra_rows(task, self.extra, self.folder) if self.extra else None
+        if extra is not None:
+            identity = fingerprint(identity, extra[["id", "target", "version"]].to_numpy().tolist())
+            table = table.assign(notice=" ".join(sorted({*table["notice"], *extra["notice"]} - {""})))
         run, table = open_or_create(self.folder, task, table, self.recipe, self.ops, identity)
+        if extra is not None:
+            record(self.folder, task, extra)
         wanted = dict.fromkeys(product(self.seeds, self.folds or range(task.training.folds)))
         due = [pair for pair in wanted if pair not in {(member.seed, member.fold) for member in run.members}]
         log.info("Training %d model(s)", len(due))
         for turn, (seed, fold) in enumerate(due):
             added = [additions.rows_for(fold)] if additions else []
+            if extra is not None:
+                added.append(without_leaks(extra, table[(table["fold"] == fold) & task.training.holds_out]))
             run = self._fit_model(run, table, added, fold, seed, share_of_time(self.deadline, len(due) - turn))
         if math.isfinite(self.deadline) and (late := time.monotonic() - self.deadline) > 1:
             log.warning(
@@ -120,11 +133,12 @@ class Trainer:
         deadline -= 3 + _EXPORT_SECONDS_PER_TENSOR * len(network.state_dict())
         held_out = Samples(task, for_curve, augment=False)
         fill_budget = math.isfinite(deadline) and "samples" not in self.settings
-        fit(
-            task, model, samples, held_out, seed=seed, checkpoint=checkpoint, deadline=deadline, fill_budget=fill_budget
-        )
+        afterwards = sample_count(network, samples)
+        limits = Limits(deadline, fill_budget, afterwards)
+        fit(task, model, samples, held_out, seed=seed, checkpoint=checkpoint, limits=limits)
         if ranks.is_leader():
-            run = export(run, name, network, model, fold, seed, sorted(rows["group"].unique()))
+            familiar = with_novelty(network, samples.whole(), afterwards)
+            run = export(run, name, familiar, model, fold, seed, sorted(rows["group"].unique()))
             checkpoint.unlink()
         return ranks.gathered(run)[0]
 

@@ -4,11 +4,10 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
-from sklearn.calibration import calibration_curve
-from sklearn.metrics import ConfusionMatrixDisplay
+from sklearn.metrics import ConfusionMatrixDisplay, roc_curve
 
 from facetell.engine.data.items import Item
-from facetell.engine.inference.predictor import default_effort
+from facetell.engine.inference.predictor import default_effort, ensemble_calibration
 from facetell.engine.reports.page import literal
 from facetell.engine.validation.class_findings import ClassFindings
 from facetell.engine.validation.evaluation import CLEAN, MIXED
@@ -23,27 +22,48 @@ _MOST_NUMBERED = 25  # classes, past which a confusion matrix has no room for it
 class ClassFigures(ClassFindings):
     def figures(self) -> dict[str, Figure]:
         bars = ("balanced_log_loss", "log loss at equal priors") if len(self.task.classes) == 2 else ("accuracy",) * 2
-        drawers = (self.reliability, self.confusion, self.against_frames, self.errors)
+        drawers = (self.roc, self.reliability, self.confusion, self.against_frames, self.errors)
         return {"per_op": self.per_op(*bars)} | {draw.__name__: figure for draw in drawers if (figure := draw())}
 
-    def reliability(self) -> Figure:
-        """A reliability diagram: predicted against observed probability. Of the likeliest class, if there are many."""
-        figure = Figure(figsize=(4, 4), layout="constrained")
-        axes, classes = figure.subplots(), self.task.classes
+    def roc(self) -> Figure | None:
+        """For two classes, with the run's thresholds on it."""
+        if len(self.task.classes) != 2 or len(set(self.targets)) != 2:
+            return None
+        figure = Figure(figsize=(4.6, 5), layout="constrained")
+        axes, (first, second) = figure.subplots(), map(literal, self.task.classes)
         axes.plot([0, 1], [0, 1], ":", color="gray")
+        calibration = ensemble_calibration(self.runs)
+        limits = {"^": calibration.fake_above, "v": calibration.real_below} if calibration else {}
         for name in (CLEAN, MIXED):
+            scores = self.probabilities(self.as_submitted[self.under(name)])[..., 1]
+            targets = np.broadcast_to(self.targets, scores.shape)
+            axes.plot(*roc_curve(targets.ravel(), scores.ravel())[:2], label=name)
+            for marker, logit in ((marker, logit) for marker, logit in limits.items() if logit is not None):
+                limit = self.probabilities(np.array([logit]))[1]
+                label = f"{second} above {limit:.2f}" if marker == "^" else f"{first} below {limit:.2f}"
+                shares = [(scores[targets == target] > limit).mean() for target in (0, 1)]
+                axes.plot(*shares, marker, color="black", label=label if name == MIXED else None, zorder=3)
+        axes.set(title=literal(f"ROC of {self.main}"), xlabel=f"{first} taken for {second}", ylabel=f"{second} found")
+        axes.legend(loc="lower right")
+        return figure
+
+    def reliability(self) -> Figure:
+        """Predicted against observed probability, and the counts behind it. Of the likeliest class, among many."""
+        figure = Figure(figsize=(4.6, 5), layout="constrained")
+        (axes, below), classes = figure.subplots(2, sharex=True, height_ratios=(4, 1)), self.task.classes
+        axes.plot([0, 1], [0, 1], ":", color="gray")
+        for number, name in enumerate((CLEAN, MIXED)):
             probabilities, targets = self.pooled_repeats(name)
             claimed = np.ones_like(targets) if len(classes) == 2 else probabilities.argmax(axis=1)
-            came_true, stated = calibration_curve(
-                targets == claimed, probabilities[np.arange(len(targets)), claimed], n_bins=10
+            stated = probabilities[np.arange(len(targets)), claimed]
+            counts, total, came_true = (
+                np.histogram(stated, 10, (0, 1), weights=own)[0] for own in (None, stated, 1.0 * (targets == claimed))
             )
-            axes.plot(stated, came_true, "o-", label=name)
+            axes.plot(*(own[counts > 0] / counts[counts > 0] for own in (total, came_true)), "o-", label=name)
+            below.bar(np.arange(10) / 10 + 0.03 + 0.04 * number, counts / len(self.under(name)), 0.04)
         subject = classes[1] if len(classes) == 2 else "the likeliest class"
-        axes.set(
-            title=literal(f"Reliability of {self.main}"),
-            xlabel=f"stated probability of {subject}",
-            ylabel="share that was",
-        )
+        axes.set(title=literal(f"Reliability of {self.main}"), ylabel="share that was")
+        below.set(xlabel=literal(f"stated probability of {subject}"), ylabel="items")
         axes.legend()
         return figure
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import product
 from pathlib import Path
 from typing import Any, ClassVar, Self, cast
 
@@ -11,10 +12,12 @@ import pandas as pd
 from sklearn.metrics import confusion_matrix
 
 from facetell.engine.classifier import Classifier
+from facetell.engine.inference.predictor import ensemble_calibration
 from facetell.engine.run import Run
 from facetell.engine.validation.evaluation import CLEAN, MIXED, Evaluation
 from facetell.engine.validation.findings import OPTIMISTIC, Findings, Key
 from facetell.engine.validation.metrics import METRICS, cross_fitted_shrink, fit_shrink, log_losses, resampled
+from facetell.engine.validation.thresholds import fit_calibration, verdict_shares
 from facetell.media.pictures.formats import is_picture
 
 UNSHRUNK = "mixed, not shrunk"
@@ -30,20 +33,24 @@ class ClassFindings(Findings):
     shrinks: np.ndarray  # (runs, items): the factor that each item's score is reported with
 
     @classmethod
-    def of(cls, runs: Sequence[Run], evaluation: Evaluation, calibrate: bool) -> Self:
-        """With `calibrate`, each run's shrink factor is fitted and stored in it."""
+    def of(cls, runs: Sequence[Run], evaluation: Evaluation, false_alarms: float | None) -> Self:
+        """Given a rate of `false_alarms`, each run's shrink factor and thresholds are fitted and stored in it."""
         shrinks = np.array([np.full(len(evaluation.table), run.task.shrink) for run in runs])
-        if not calibrate:
+        if false_alarms is None:
             notes = [f"{run.folder.name} is scored with its stored shrink factor, {run.task.shrink}." for run in runs]
             return cls(runs, evaluation, notes, shrinks)
-        plain, notes = cls(runs, evaluation, [], shrinks), []
+        plain, notes, calibrated = cls(runs, evaluation, [], shrinks), [], []
+        copies = [*plain.under(CLEAN), plain.under(MIXED)[0]]  # a user's files are as often damaged as not
         for number, run in enumerate(runs):
             damaged = evaluation.scores[number, plain.under(MIXED)]
             shrinks[number] = cross_fitted_shrink(plain.task, damaged, plain.targets, plain.groups)
             shrink = fit_shrink(plain.task, damaged, plain.targets)
-            run.update(partial(Run.with_shrink, shrink=shrink))
+            logits, novelty = shrink * evaluation.scores[number, copies], evaluation.novelty[number, copies]
+            calibration = fit_calibration(logits, novelty, plain.targets, plain.groups, false_alarms)
+            calibrated.append(run.update(partial(Run.calibrated, shrink=shrink, calibration=calibration)))
             notes.append(f"Stored the shrink factor {shrink} in {run.folder.name}. The scores use cross-fitted ones.")
-        return cls(runs, evaluation, notes, shrinks)
+            notes += filter(None, [calibration.error_rates()])
+        return cls(calibrated, evaluation, notes, shrinks)
 
     @property
     def task(self) -> Classifier:
@@ -98,8 +105,29 @@ class ClassFindings(Findings):
         pairs = pd.DataFrame({"true": names[true], "predicted": names[predicted], "count": counts[true, predicted]})
         return pairs.assign(rate=pairs["count"] / counts.sum(axis=1)[true]).nlargest(count, "count")
 
+    def verdicts(self) -> pd.DataFrame:
+        """For each true class, the share of each verdict under the stored thresholds. Empty if there are none."""
+        if not (calibration := ensemble_calibration(self.runs)):
+            return pd.DataFrame()
+        models = [len(run.members) for run in self.runs]
+        novelty, rows = np.average(self.evaluation.novelty, axis=0, weights=models), []
+        for name, target in product((CLEAN, MIXED), np.unique(self.targets)):
+            own = np.ix_(self.under(name), self.targets == target)
+            shares = {"unlike the training data": float(calibration.is_novel(novelty[own]).mean())}
+            if calibration.fake_above is not None:
+                shares = verdict_shares(calibration.verdicts(self.as_submitted[own][..., 0], novelty[own])) | shares
+            rows.append({"condition": name, "truth": self.task.classes[target], **shares})
+        return pd.DataFrame(rows)
+
+    @cached_property
+    def as_submitted(self) -> np.ndarray:
+        """The main model's logits with the runs' stored shrink factors, on which their thresholds lie."""
+        shrinks = np.reshape([run.task.shrink for run in self.runs], (-1, 1, 1, 1))
+        return self.by_model(self.evaluation.scores * shrinks)[self.main]
+
     def tables(self) -> dict[str, pd.DataFrame]:
-        return {"The most confused pairs, over all mixed repeats": self.confused_pairs()} | super().tables()
+        verdicts = {} if (shares := self.verdicts()).empty else {"Verdicts under the stored thresholds": shares}
+        return verdicts | {"The most confused pairs, over all mixed repeats": self.confused_pairs()} | super().tables()
 
     @cached_property
     def draws(self) -> dict[Key, np.ndarray]:

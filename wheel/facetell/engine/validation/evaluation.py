@@ -1,7 +1,7 @@
 """Answer held-out raw files under every condition, through the code that answers a submission."""
 
 from collections.abc import Callable, Container, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -25,7 +25,7 @@ from facetell.version import __version__
 CLEAN, MIXED = "clean", "mixed"
 FRAME_COUNTS = (1, 2, 4, 8, 16)
 
-Scores = list[list[float] | str]  # one run's for one item, by condition: its score, or the status of its failure
+Scores = list[list[float] | str]  # one run's for one item, by condition: its score and novelty, or a failure
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,7 @@ class Evaluation:
     table: pd.DataFrame
     conditions: Sequence[Condition]
     scores: np.ndarray  # (runs, conditions, items, outputs), before shrinking. NaN where there was no answer.
+    novelty: np.ndarray  # (runs, conditions, items)
     failures: np.ndarray  # (conditions, items): the status of each failure, or ""
 
 
@@ -81,7 +82,7 @@ def evaluate(
 ) -> Evaluation:
     """The journal has an entry for each run and item, so a comparison with one more run asks only that one."""
     described = [(condition.name, condition.repeat, [op.identity for op in condition.ops]) for condition in conditions]
-    setting = fingerprint(__version__, runtime, default_effort(runs).frames, described)
+    setting = fingerprint(__version__, runtime, default_effort(runs), described)
     identities, jobs = [run.identity for run in runs], []
     for row in table.itertuples():
         item = runs[0].task.item_of(row)
@@ -103,20 +104,20 @@ def evaluate(
         return all(isinstance(score, list) or score in FINAL_STATUSES for score in scores)
 
     by_key = Journal(journal).complete({key for job in jobs for key in job.keys.values()}, compute, is_final)
-    scores = np.full((len(runs), len(conditions), len(jobs), len(runs[0].members[0].reference)), np.nan)
+    scores = np.full((len(runs), len(conditions), len(jobs), runs[0].members[0].outputs + 1), np.nan)
     failures = np.full((len(conditions), len(jobs)), "", object)
     for number, run in np.ndindex(len(jobs), len(runs)):
         for condition, score in enumerate(by_key[jobs[number].keys[run]]):
             (failures if isinstance(score, str) else scores[run])[condition, number] = score
-    if np.isnan(scores).all():
+    if np.isnan(scores[..., 0]).all():
         raise FacetellError(f"no held-out file got an answer. {jobs[0].item.path}: {failures[0, 0]}")
-    return Evaluation(table, conditions, scores, failures)
+    return Evaluation(table, conditions, scores[..., :-1], scores[..., -1], failures)
 
 
 def _start_worker(
     runs: Sequence[Run], conditions: Sequence[Condition], runtime: str, threads: int
 ) -> Callable[[_Job], dict[int, Scores]]:
-    predictor, default = Predictor(runs, runtime, threads), default_effort(runs)
+    predictor = Predictor(runs, runtime, threads)
 
     def answer(job: _Job) -> dict[int, Scores]:
         def held_it_out(model: Model) -> bool:
@@ -125,14 +126,14 @@ def _start_worker(
         scores: dict[int, Scores] = {run: [] for run in job.keys}
         is_video = not is_picture(job.item.path)
         for condition in conditions:
-            effort = replace(default, frames=condition.frames or default.frames)
+            effort = default_effort(runs, condition.frames)
             damage = condition.damage(job.id, is_video)
             try:
                 by_run = predictor.score(job.item, effort, damage=damage, only=held_it_out).by_run
             except ItemError as error:
                 by_run = dict.fromkeys(job.keys, error)
             for run, result in by_run.items():
-                scores[run].append(result.status if isinstance(result, ItemError) else result.tolist())
+                scores[run].append(result.status if isinstance(result, ItemError) else np.append(*result).tolist())
         return scores
 
     return answer

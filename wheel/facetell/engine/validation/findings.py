@@ -34,7 +34,7 @@ class Findings(ABC):
     notes: Sequence[str]
 
     @classmethod
-    def of(cls, runs: Sequence[Run], evaluation: Evaluation, calibrate: bool) -> Self:
+    def of(cls, runs: Sequence[Run], evaluation: Evaluation, false_alarms: float | None) -> Self:
         return cls(runs, evaluation, [])
 
     @property

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from facetell.engine.data.checks import check_files
-from facetell.engine.data.folds import FOLDS_FILE, read_folds
+from facetell.engine.data.folds import EXTRA_FOLDER, FOLDS_FILE, read_folds
 from facetell.engine.data.groups import THUMBNAILS_FILE, assign_groups, find_overlap, with_thumbnails
 from facetell.engine.data.inventory import LeftOut
 from facetell.engine.run import Run
@@ -66,6 +66,10 @@ def separate(runs: Sequence[Run], data: Path, journal: Path, left_out: LeftOut) 
             if gone := sum(not Path(path).exists() for path in trained["path"]):
                 log.warning("%d training file(s) of %s have moved, so overlap cannot be ruled out", gone, run.folder)
             trained = _with_thumbnails(trained, journal)
+        if (extra := run.folder / EXTRA_FOLDER).exists():
+            trained = pd.concat(
+                [trained, with_thumbnails(read_folds(extra), extra / THUMBNAILS_FILE)], ignore_index=True
+            )
         overlap = find_overlap(table, trained)
         copies = table[overlap["is_copy"]]
         if len(copies) > _STRAY_COPIES * len(table):

@@ -90,9 +90,13 @@ def fit_shrink(task: Classifier, scores: np.ndarray, targets: np.ndarray) -> flo
 
 def cross_fitted_shrink(task: Classifier, scores: np.ndarray, targets: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """A factor for each item, fitted on other groups than its own, so that the reported gain is a true one."""
-    parts = np.random.default_rng(0).permutation(groups.max() + 1)[groups] % _PARTS
     shrinks = np.ones(len(targets))
-    for part in np.unique(parts):
-        if (others := parts != part).any():
-            shrinks[~others] = fit_shrink(task, scores[:, others], targets[others])
+    for own in cross_fitting_parts(groups):
+        shrinks[own] = fit_shrink(task, scores[:, ~own], targets[~own])
     return shrinks
+
+
+def cross_fitting_parts(groups: np.ndarray) -> list[np.ndarray]:
+    """A mask of the items in each fifth of the groups. None if there is only one group."""
+    parts = np.random.default_rng(0).permutation(groups.max() + 1)[groups] % _PARTS
+    return [parts == part for part in np.unique(parts) if (parts != part).any()]

@@ -71,10 +71,13 @@ def validate(
     repeats: int,
     each_op: bool,
     limit: int | None,
-    calibrate: bool,
+    false_alarms: float | None,
     workers: int | None,
     runtime: str,
 ) -> Validation:
+    """`false_alarms` is the rate to fit thresholds for, or None to fit nothing."""
+    if false_alarms is not None and not 0 < false_alarms < 0.5:
+        raise FacetellError(f"the rate of false alarms lies between 0 and 0.5, not {false_alarms}")
     if repeats < 1 or (limit is not None and limit < 1):
         raise FacetellError("repeats and limit must be at least 1")
     check_ensemble(runs)
@@ -100,11 +103,16 @@ def validate(
     notes = [f"{len(table):,} items in {groups:,} groups, {f'from {data}' if data else 'out of fold'}."]
     if groups < _FEW_GROUPS:
         notes.append("With so few groups, even the intervals are rough.")
-    if calibrate and runs[0].task.classes and not data and (cause := _why_not_full(runs, evaluation, ops, has_videos)):
+    if (
+        false_alarms
+        and runs[0].task.classes
+        and not data
+        and (cause := _why_not_full(runs, evaluation, ops, has_videos))
+    ):
         notes.append(f"Calibration needs a full validation, and this one {cause}.")
-        calibrate = False
+        false_alarms = None
     # Other data may be a test set, on which nothing is to be fitted.
-    findings = findings_type.of(runs, evaluation, calibrate=calibrate and data is None)
+    findings = findings_type.of(runs, evaluation, None if data else false_alarms)
     validation = Validation(findings, out, [*notes, *findings.notes])
     if not ranks.is_leader():
         return validation

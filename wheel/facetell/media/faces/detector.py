@@ -48,12 +48,33 @@ class Faces:
     scores: np.ndarray  # (K,)
     points: np.ndarray  # (K, 5, 2): the eyes, the nose tip and the corners of the mouth
 
+    @classmethod
+    def joined(cls, parts: Sequence["Faces"]) -> "Faces":
+        parts = [cls(np.empty((0, 4)), np.empty(0), np.empty((0, 5, 2))), *parts]
+        return cls(*(np.concatenate([getattr(part, name) for part in parts]) for name in ("boxes", "scores", "points")))
+
+    @property
+    def sides(self) -> np.ndarray:
+        """The longer side of each box."""
+        return (self.boxes[:, 2:] - self.boxes[:, :2]).max(axis=1)
+
+    def only(self, chosen: np.ndarray) -> "Faces":
+        return Faces(self.boxes[chosen], self.scores[chosen], self.points[chosen])
+
     def __len__(self) -> int:
         return len(self.scores)
 
     def moved(self, scale: Sequence[float] | np.ndarray = (1, 1), shift: Sequence[float] = (0, 0)) -> "Faces":
         boxes = self.boxes.reshape(-1, 2, 2) * scale + shift
         return Faces(boxes.reshape(-1, 4), self.scores, self.points * scale + shift)
+
+    def turned_back(self, turns: int, size: tuple[int, ...]) -> "Faces":
+        """For faces that were found after `numpy.rot90(picture, turns)`, which has this width and height."""
+        corners, points = self.boxes.reshape(-1, 2, 2), self.points
+        for turn in range(turns):
+            height = size[1 - turn % 2]
+            corners, points = (np.stack([height - own[..., 1], own[..., 0]], axis=-1) for own in (corners, points))
+        return Faces(np.sort(corners, axis=1).reshape(-1, 4), self.scores, points)
 
 
 def default_detector() -> str:

@@ -1,129 +1,117 @@
-"""Find the people in sampled frames, with a cheap search first and costlier ones where it finds nobody."""
+"""Follow the people of a video as its frames stream past: a survey first, and the frames between only where asked."""
 
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import islice, pairwise
 
-import cv2
 import numpy as np
 
-from facetell.errors import ItemError
 from facetell.media.faces.detector import FaceDetector, Faces
+from facetell.media.faces.search import Search, Sighting
 from facetell.media.faces.tracks import Track, link
 from facetell.media.pictures.images import Picture
+from facetell.media.video.reader import Length
+from facetell.media.video.shots import Shots, is_cut
 
-MAX_IN_PHOTO, MAX_IN_VIDEO = 1000, 64  # faces. A video call's gallery shows up to 49.
+LONGEST_GAP = 2.0  # seconds
 
-# This many frames are searched whole, which finds anyone who stays long enough to count as a second person.
-# The frames between are searched only where those showed faces.
-_WHOLE_SCANS = 4
-_CONTEXT = 0.4  # how far around those faces, in face sizes
-_CELL = 32  # the detectors' coarsest stride: a window on this grid gives the boxes that the whole picture would
-_RETRY_PROBES = 4
-_LARGEST_FACE = 280  # in the detector's pixels. It may take the parts of a larger face for faces.
-_SMALL_FACE = 24
-_CLOSEST_LOOK = 4  # times the usual scale
+_BATCH = 32  # frames in memory
+_SURVEY_GAP = 1.8  # seconds
+_LEAST_SURVEYED = 6  # frames, however short the clip
+
+Found = list[tuple[Picture, Sighting]]
 
 
-def find_people(frames: Sequence[Picture], detector: FaceDetector) -> list[Track]:
-    """One track per person, with boxes in the frames' own pixels. Empty if no face can be found at all."""
-    detections: dict[int, Faces] = {}
-    for size in dict.fromkeys(frame.size for frame in frames):  # a recording may change its size on the way
-        alike = {position: frame for position, frame in enumerate(frames) if frame.size == size}
-        detections.update(zip(alike, _search(list(alike.values()), detector), strict=True))
-    return link([detections[position] for position in range(len(frames))], detector.backend.confident)
+def in_batches(frames: Iterable[Picture]) -> Iterator[list[Picture]]:
+    frames = iter(frames)
+    while batch := list(islice(frames, _BATCH)):
+        yield batch
 
 
-def find_faces(photo: Picture, detector: FaceDetector) -> Faces:
-    """Every face in one photo. If some are barely large enough to detect, it is searched again at a larger scale."""
-    [faces] = _search([photo], detector)
-    long_side, own = detector.backend.long_side, max(photo.size)
-    closest = min(own, _CLOSEST_LOOK * long_side)
-    while faces and long_side < closest and _sides(faces).min() * long_side / own < _SMALL_FACE:
-        long_side *= 2
-        if _sides(faces).max() * long_side / own > _LARGEST_FACE:
-            break
-        [closer] = _detect([photo], detector, min(long_side, own), detector.backend.threshold, brighten=False)
-        faces = max(closer, faces, key=len)
-    return faces
+@dataclass(frozen=True)
+class Timeline:
+    """The frames that were searched, and who is in them."""
+
+    indices: list[int]  # in the video
+    times: np.ndarray
+    weights: np.ndarray  # how many of the sampled frames each stands for
+    turns: list[int]
+    length: Length
+    detections: Sequence[Faces] = field(repr=False)
+    shots: Sequence[int]
+
+    @cached_property
+    def edges(self) -> np.ndarray:
+        """Each frame stands for the time between two of these."""
+        return np.concatenate([[0], (self.times[:-1] + self.times[1:]) / 2, [max(self.length.seconds, self.times[-1])]])
+
+    @property
+    def longest_gap(self) -> float:
+        return float(np.diff([0, *self.times, self.edges[-1]]).max())
+
+    def tracks(self, confident: float) -> tuple[list[Track], list[Track]]:
+        """The people, and the tracks that are too brief or too unsure to be anyone."""
+        return link(self.detections, self.shots, np.diff(self.edges), confident)
 
 
-def refuse_crowd(path: Path, faces: int, frames: int = 1) -> None:
-    limit = MAX_IN_PHOTO if frames == 1 else MAX_IN_VIDEO
-    if faces > limit:
-        raise ItemError(path, f"{faces} faces are over the limit of {limit}")
+class Watch:
+    """One detector's pass over one video.
 
+    `study` is given searched frames, some at a time. `is_settled` is given two surveyed frames that it has studied,
+    and says whether those between them can be passed over.
+    """
 
-def _search(frames: Sequence[Picture], detector: FaceDetector) -> list[Faces]:
-    backend = detector.backend
-    usual = min(backend.long_side, max(frames[0].size))
-    detections = _scan(frames, detector, usual)
-    largest = [_sides(faces).max() for faces in detections if faces]
-    if largest and np.median(largest) * usual / max(frames[0].size) > _LARGEST_FACE:
-        halved = _scan(frames, detector, usual // 2)
-        detections = [small or large for small, large in zip(halved, detections, strict=True)]
-    retries = [  # long side, threshold, whether to brighten
-        (usual, backend.threshold, True),
-        (usual // 3, backend.threshold, False),  # a close-up
-        (usual * 2, backend.threshold, False),  # someone far away
-        (usual, backend.unsure, False),
-        (usual // 2, backend.unsure, True),
-    ]
-    for retry in retries:
-        missing = [position for position, faces in enumerate(detections) if not faces]
-        if len(missing) <= len(frames) // 2:
-            break
-        # A few frames show whether a retry is worth making on the rest.
-        probes = missing[:: -(-len(missing) // _RETRY_PROBES)]
-        for positions in (probes, [position for position in missing if position not in probes]):
-            found = _detect([frames[position] for position in positions], detector, *retry)
-            for position, faces in zip(positions, found, strict=True):
-                detections[position] = faces
-            if not any(found):
-                break
-    return detections
+    def __init__(
+        self,
+        detector: FaceDetector,
+        length: Length,
+        study: Callable[[Found], None],
+        is_settled: Callable[[Picture, Picture], bool] = lambda before, after: False,
+    ) -> None:
+        self._search, self._length, self._study, self._is_settled = Search(detector), length, study, is_settled
+        self._step = max(1, length.frames // _LEAST_SURVEYED)
+        self._position = 0  # of the next frame among the sampled ones
+        self._last: tuple[Picture, Sighting] | None = None
+        self._shots = Shots()
+        self._rows: list[tuple[int, int, float, int, Faces, int]] = []
 
+    def take(self, batch: Sequence[Picture]) -> None:
+        """The next sampled frames."""
+        frames = dict(enumerate(batch, self._position))
+        surveyed = self._to_survey(frames)
+        seen = dict(zip(surveyed, self._search.survey([frames[position] for position in surveyed]), strict=True))
+        self._study([(frames[position], seen[position]) for position in surveyed])
+        if self._last:
+            surveyed.insert(0, self._position - 1)
+            frames[surveyed[0]], seen[surveyed[0]] = self._last
 
-def _sides(faces: Faces) -> np.ndarray:
-    return (faces.boxes[:, 2:] - faces.boxes[:, :2]).max(axis=1)
+        closer: dict[int, Sighting] = {}
+        for first, last in pairwise(surveyed):
+            before, after = seen[first], seen[last]
+            is_alike = len(before.faces) == len(after.faces) and not is_cut(before.thumbnail, after.thumbnail)
+            if not (is_alike and self._is_settled(frames[first], frames[last])):
+                closer |= {at: self._search.follow(frames[at], before, after) for at in range(first + 1, last)}
+        self._study([(frames[position], sighting) for position, sighting in closer.items()])
 
+        for position, sighting in sorted((seen | closer).items())[bool(self._last) :]:
+            frame, shot = frames[position], self._shots.of(sighting.thumbnail)
+            self._rows.append((position, frame.index, frame.time, sighting.turns, sighting.faces, shot))
+        self._last = batch[-1], seen[surveyed[-1]]
+        self._position += len(batch)
 
-def _scan(frames: Sequence[Picture], detector: FaceDetector, long_side: int) -> list[Faces]:
-    small = [frame.rgb(long_side) for frame in frames]
-    whole = sorted({len(small) * (2 * turn + 1) // (2 * _WHOLE_SCANS) for turn in range(_WHOLE_SCANS)})
-    scanned = detector.detect_batch([small[position] for position in whole])
-    found = dict(zip(whole, scanned, strict=True))
-    between = [position for position in range(len(small)) if position not in found]
-    if any(scanned):
-        x0, y0, x1, y1 = _window(np.concatenate([faces.boxes for faces in scanned]))
-        nearby = detector.detect_batch([small[position][y0:y1, x0:x1] for position in between])
-        for position, faces in zip(between, nearby, strict=True):
-            moved = faces.moved(shift=(x0, y0))
-            # A face that has gone, or that the window cuts, calls for a look at the whole frame.
-            if faces and (moved.boxes[:, :2] > (x0, y0)).all() and (moved.boxes[:, 2:] < (x1, y1)).all():
-                found[position] = moved
-    left = [position for position in between if position not in found]
-    found.update(zip(left, detector.detect_batch([small[position] for position in left]), strict=True))
-    scale = np.divide(frames[0].size, small[0].shape[1::-1])
-    return [found[position].moved(scale) for position in range(len(small))]
+    def timeline(self) -> Timeline:
+        positions, indices, times, turns, detections, shots = zip(*self._rows, strict=True)
+        weights = np.diff([-0.5, *np.add(positions[:-1], positions[1:]) / 2, self._position - 0.5])
+        return Timeline(list(indices), np.array(times), weights, list(turns), self._length, detections, shots)
 
-
-def _window(boxes: np.ndarray) -> list[int]:
-    context = _CONTEXT * (boxes[:, 2:] - boxes[:, :2]).max(axis=1, keepdims=True)
-    low = np.floor(((boxes[:, :2] - context).min(axis=0) / _CELL).clip(0)) * _CELL
-    high = np.ceil((boxes[:, 2:] + context).max(axis=0) / _CELL) * _CELL
-    return [int(edge) for edge in (*low, *high)]
-
-
-def _detect(
-    frames: Sequence[Picture], detector: FaceDetector, long_side: int, threshold: float, brighten: bool
-) -> list[Faces]:
-    small = [frame.rgb(max(long_side, 1)) for frame in frames]
-    found = detector.detect_batch([_brightened(rgb) for rgb in small] if brighten else small, threshold=threshold)
-    return [faces.moved(np.divide(frames[0].size, small[0].shape[1::-1])) for faces in found]
-
-
-def _brightened(rgb: np.ndarray) -> np.ndarray:
-    """Stretch the highlights to white, then bring the mean up to mid-gray, as for a face against a bright window."""
-    levels = (np.arange(256) / max(np.percentile(rgb, 99.5), 1)).clip(0, 1)
-    gamma = np.log(0.5) / np.log(np.clip(levels[round(rgb.mean())], 0.01, 0.5))
-    return cv2.LUT(rgb, (levels**gamma * 255).round().astype(np.uint8))
+    def _to_survey(self, frames: dict[int, Picture]) -> list[int]:
+        """As few as leave no long gap, and the batch's last."""
+        last, time = (self._position - 1, self._last[0].time) if self._last else (0, -np.inf)
+        chosen = []
+        for position, frame in frames.items():
+            following = frames.get(position + 1)
+            if following is None or following.time - time > _SURVEY_GAP or position - last >= self._step:
+                chosen.append(position)
+                last, time = position, frame.time
+        return chosen

@@ -1,8 +1,10 @@
 """Join the faces of separate frames into one track per person."""
 
 from bisect import bisect
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 
 import numpy as np
 
@@ -11,49 +13,63 @@ from facetell.media.faces.detector import Faces
 
 optimize = LazyModule("scipy.optimize")
 
-_PERSISTENT = 0.3  # the share of frames in which a second person must be seen
-_NESTED = 0.7  # the share of the smaller box that lies in the larger
+_LEAST_SECONDS = 0.9  # for which a second person must be seen
+_PERSISTENT = 0.3  # or, in a very short clip, in this share of it
+_PATIENCE = 60  # searched frames of its shot, after which a track without a face is closed
 _REACH = 2.0  # how far a face may move between sampled frames, in face sizes
 _UNMATCHED = _REACH + 0.5  # the cost of leaving a track and a box apart
 
 
 @dataclass
 class Track:
-    """One person. `frames` are positions in the list of sampled frames."""
+    """One person in one shot. `frames` are positions in the list of searched frames."""
 
     frames: list[int] = field(default_factory=list)
+    faces: list[int] = field(default_factory=list)  # which of each frame's faces
     boxes: list[np.ndarray] = field(default_factory=list)
     scores: list[float] = field(default_factory=list)
 
-    def add(self, frame: int, box: np.ndarray, score: float) -> None:
+    def add(self, frame: int, face: int, box: np.ndarray, score: float) -> None:
         position = bisect(self.frames, frame)
         self.frames.insert(position, frame)
+        self.faces.insert(position, face)
         self.boxes.insert(position, box)
         self.scores.insert(position, score)
 
 
-def link(detections: Sequence[Faces], confident: float) -> list[Track]:
-    """The people in a video, most prominent first. The first always counts; others if confident and persistent."""
+def link(
+    detections: Sequence[Faces], shots: Sequence[int], seconds: np.ndarray, confident: float
+) -> tuple[list[Track], list[Track]]:
+    """The people in a video, most prominent first, and the tracks that are too brief or too unsure to be anyone.
+
+    Each frame has its faces, its shot, and the seconds that it stands for. The most prominent track always counts.
+    """
+    needed = min(_LEAST_SECONDS, _PERSISTENT * seconds.sum())
+
+    def lasts(track: Track) -> bool:
+        return len(track.frames) >= min(2, len(detections)) and seconds[track.frames].sum() >= needed
+
+    by_shot = defaultdict(list)
+    for frame, shot in enumerate(shots):
+        by_shot[shot].append(frame)
+    tracks = [track for own in by_shot.values() for track in _joined(_followed(detections, own), confident, lasts)]
+    tracks.sort(key=_prominence, reverse=True)
+    counts = [track is tracks[0] or (lasts(track) and np.median(track.scores) >= confident) for track in tracks]
+    return list(compress(tracks, counts)), list(compress(tracks, ~np.array(counts, bool)))
+
+
+def _followed(detections: Sequence[Faces], frames: Sequence[int]) -> list[Track]:
     tracks: list[Track] = []
-    for frame, faces in enumerate(detections):
-        distinct = _distinct(faces.boxes)
-        boxes, scores = faces.boxes[distinct], faces.scores[distinct].tolist()
-        for box, score, track in zip(boxes, scores, _continued(tracks, boxes), strict=True):
+    current: list[Track] = []
+    for step, frame in enumerate(frames):
+        faces = detections[frame]
+        current = [track for track in current if track.frames[-1] >= frames[max(step - _PATIENCE, 0)]]
+        for face, track in enumerate(_continued(current, faces.boxes)):
             if track is None:
                 tracks.append(track := Track())
-            track.add(frame, box, score)
-    needed = min(len(detections), max(2, _PERSISTENT * len(detections)))
-    tracks = _join_across_cuts(tracks, confident, needed)
-    others = [track for track in tracks[1:] if len(track.frames) >= needed and np.median(track.scores) >= confident]
-    return tracks[:1] + others
-
-
-def _distinct(boxes: np.ndarray) -> np.ndarray:
-    """Drop a box that nests with a more confident one. A close-up gives both, with too low an IoU for NMS."""
-    sides = np.minimum(boxes[:, None, 2:], boxes[:, 2:]) - np.maximum(boxes[:, None, :2], boxes[:, :2])
-    shared = sides.clip(0).prod(axis=2)
-    nested = shared > _NESTED * np.minimum.outer(shared.diagonal(), shared.diagonal())
-    return np.flatnonzero(~np.tril(nested, -1).any(axis=1))
+                current.append(track)
+            track.add(frame, face, faces.boxes[face], float(faces.scores[face]))
+    return tracks
 
 
 def _continued(tracks: list[Track], boxes: np.ndarray) -> list[Track | None]:
@@ -78,18 +94,21 @@ def _distances(before: np.ndarray, after: np.ndarray) -> np.ndarray:
     return moved + 2 * np.abs(np.log(old[:, None] / new))
 
 
-def _join_across_cuts(tracks: list[Track], confident: float, needed: float) -> list[Track]:
-    """Join confident tracks that never share a frame: after a cut or a fast move, a face turns up somewhere else."""
+def _joined(tracks: list[Track], confident: float, lasts: Callable[[Track], bool]) -> list[Track]:
+    """After a fast move a face turns up somewhere else. A track that lasts stays apart, since it may be another's."""
     people: list[Track] = []
     for track in sorted(tracks, key=_prominence, reverse=True):
-        person = next((person for person in people if set(person.frames).isdisjoint(track.frames)), None)
-        # A track that is long enough to count stays apart: this may be two people, shown in turn.
-        if person is None or len(track.frames) >= needed or np.median(track.scores) < confident:
-            people.append(track)
+        is_fragment = people and not lasts(track) and np.median(track.scores) >= confident
+        if is_fragment and not any(_has(people[0], frame) for frame in track.frames):
+            for step in zip(track.frames, track.faces, track.boxes, track.scores, strict=True):
+                people[0].add(*step)
         else:
-            for step in zip(track.frames, track.boxes, track.scores, strict=True):
-                person.add(*step)
-    return sorted(people, key=_prominence, reverse=True)
+            people.append(track)
+    return people
+
+
+def _has(track: Track, frame: int) -> bool:
+    return track.frames[bisect(track.frames, frame) - 1] == frame
 
 
 def _prominence(track: Track) -> float:

@@ -1,4 +1,4 @@
-"""Photo pictures: reading, scaling and cutting."""
+"""Still pictures: reading, scaling and cutting."""
 
 import struct
 from collections.abc import Iterator, Sequence
@@ -105,6 +105,10 @@ def _decoded(image: Image.Image, path: Path, step: int) -> np.ndarray:
         flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION | _REDUCED.get(step, 0)
         if (rgb := cv2.imdecode(np.fromfile(path, np.uint8), flags)) is not None:
             return rgb
+    return upright_rgb(image)
+
+
+def upright_rgb(image: Image.Image) -> np.ndarray:
     image.load()  # which turns a TIFF or a HEIC upright, and clears its tag
     # Pillow's own exif_transpose writes the tags back, and fails on odd ones.
     turn = _TO_UPRIGHT.get(_orientation(image))

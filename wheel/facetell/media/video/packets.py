@@ -1,12 +1,13 @@
 """What a video's packets show without decoding: its frames, and the keyframe that each depends on."""
 
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple, Self
 
 import av
 import numpy as np
@@ -19,6 +20,14 @@ MAX_HOURS = 24
 _QUICKLY_COUNTED = 50e6  # bytes
 
 
+class Sampling(NamedTuple):
+    """Which of a video's frames to decode."""
+
+    frames: int
+    span: float = 1.0  # the share of each keyframe interval that they may come from
+    rate: float = 0.0  # frames a second, where that makes more than `frames`
+
+
 @dataclass(frozen=True)
 class PacketTable:
     """One entry per packet, in decoding order."""
@@ -27,6 +36,23 @@ class PacketTable:
     dts: np.ndarray
     is_key: np.ndarray
     shown: np.ndarray  # the packet of each frame, in display order
+    tick: float  # the unit of `pts`, in seconds
+
+    @classmethod
+    def of_times(cls, times: Sequence[float] | np.ndarray) -> Self:
+        """For frames at these seconds that all cost the same."""
+        pts = np.round(np.multiply(times, 1e6)).astype(np.int64)
+        return cls(pts, pts, np.ones(len(pts), bool), np.arange(len(pts)), 1e-6)
+
+    @cached_property
+    def times(self) -> np.ndarray:
+        """Of each frame, in seconds after the first."""
+        return (self.pts[self.shown] - self.pts[self.shown[0]]) * self.tick
+
+    @property
+    def seconds(self) -> float:
+        """The last frame is taken to last as long as the others do."""
+        return float(self.times[-1] + np.median(np.diff(self.times))) if len(self.shown) > 1 else 0.0
 
     @cached_property
     def starts(self) -> np.ndarray:
@@ -51,6 +77,16 @@ class PacketTable:
         costs = np.where(self.is_key, 0, 1 + held_back)[self.shown[offered]]
         edges = np.linspace(0, len(offered), min(count, len(offered)) + 1).round().astype(int)
         return offered[[first + costs[first:last].argmin() for first, last in pairwise(edges)]]
+
+    def sampled(self, sampling: Sampling) -> np.ndarray:
+        """The frames to decode."""
+        by_length = round(min(self.seconds * sampling.rate, len(self.shown)))
+        chosen = self.cheap_frames(max(sampling.frames, by_length), sampling.span)
+        if not sampling.rate:
+            return chosen
+        # Where the frame rate varies, equal parts leave long gaps. Every second that has a frame gives one.
+        seconds, first = np.unique(self.times.astype(int), return_index=True)
+        return np.union1d(chosen, first[~np.isin(seconds, self.times[chosen].astype(int))])
 
     def stretches(self, indices: np.ndarray) -> list[tuple[int, int]]:
         """The first and last packet of each unbroken stretch that these frames need."""
@@ -96,7 +132,7 @@ def scan(container: InputContainer, stream: av.VideoStream) -> PacketTable | Non
         and (np.diff(pts[shown]) > 0).all()
         and (np.diff(pts[is_key == 1]) > 0).all()
     )
-    return PacketTable(pts, dts, is_key == 1, shown) if reliable else None
+    return PacketTable(pts, dts, is_key == 1, shown, float(stream.time_base or 0)) if reliable else None
 
 
 def _refuse_by_header(container: InputContainer, stream: av.VideoStream) -> None:

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import chain, dropwhile, islice
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import av
 import numpy as np
@@ -22,7 +22,7 @@ from facetell.media.pictures.formats import is_animation, is_motion_jpeg
 from facetell.media.pictures.images import Picture, open_picture, to_rgb
 from facetell.media.pictures.photo import Photo
 from facetell.media.video.frame import Displays
-from facetell.media.video.packets import PacketTable, can_skip_frames, demux, scan
+from facetell.media.video.packets import PacketTable, Sampling, can_skip_frames, demux, scan
 
 MAX_PIXELS = 8192 * 8192
 
@@ -40,6 +40,14 @@ class Frames:
 
     def __len__(self) -> int:
         return len(self.indices)
+
+
+class Length(NamedTuple):
+    frames: int  # that were chosen
+    seconds: float  # of the whole video
+
+
+Collect = Callable[[Iterator[Picture], Length], Result]
 
 
 class _WrongTableError(Exception):
@@ -65,7 +73,7 @@ def read_frames(
     if not 0 <= span <= 1 or (span < 1 and indices is not None):
         raise ValueError("span runs from 0 to 1, and does not go with indices")
     if span < 1:
-        return _read(Path(path), evenly(count), _stack, threads, lambda table: table.cheap_frames(count, span))
+        return scan_frames(Path(path), Sampling(count, span), _stack, threads)
     if indices is None:
         return _read(Path(path), evenly(count), _stack, threads)
     asked = np.array([operator.index(index) for index in indices])
@@ -85,9 +93,11 @@ def read_frames(
     return Frames(frames.pixels[order], frames.indices[order], frames.times[order])
 
 
-def sample_frames(path: Path, count: int, *, span: float = 1.0, threads: int = 0) -> list[Picture]:
-    """The frame that is cheapest to decode in each of `count` equal parts of the video, left unconverted."""
-    return _read(path, evenly(count), _listed, threads, lambda table: table.cheap_frames(count, span))
+def scan_frames(path: Path, sampling: Sampling, collect: Collect[Result], threads: int = 0) -> Result:
+    """Stream the frames that are cheapest to decode, unconverted, to `collect`. On a damaged file it may start over."""
+    if sampling.frames < 1:
+        raise ValueError(f"count must be at least 1, not {sampling.frames}")
+    return _read(path, lambda offered: offered, collect, threads, lambda table: table.sampled(sampling))
 
 
 def chosen_frames(path: Path, choose: Choose, threads: int) -> list[Picture]:
@@ -101,7 +111,8 @@ def evenly(count: int) -> Choose:
     return lambda offered: offered[np.linspace(0, len(offered) - 1, min(count, len(offered))).astype(int)]
 
 
-def _stack(frames: Iterator[Picture], count: int) -> Frames:
+def _stack(frames: Iterator[Picture], length: Length) -> Frames:
+    count = length.frames
     indices, times = np.empty(count, np.int64), np.empty(count)
     for row, frame in enumerate(frames):
         rgb = frame.rgb()
@@ -113,14 +124,14 @@ def _stack(frames: Iterator[Picture], count: int) -> Frames:
     return Frames(pixels, indices, times)
 
 
-def _listed(frames: Iterator[Picture], _: int) -> list[Picture]:
+def _listed(frames: Iterator[Picture], _: Length) -> list[Picture]:
     return list(frames)
 
 
 def _read(
     path: Path,
     choose: Choose,
-    collect: Callable[[Iterator[Picture], int], Result],
+    collect: Collect[Result],
     threads: int,
     offer: Callable[[PacketTable], np.ndarray] = lambda table: np.arange(len(table.shown)),
 ) -> Result:
@@ -128,18 +139,19 @@ def _read(
         with open_video(path, threads) as (container, stream), suppress(_WrongTableError, av.FFmpegError):
             if table := scan(container, stream):
                 wanted = choose(offer(table))
+                length = Length(len(wanted), table.seconds)
                 with suppress(_NoKeyframeError):
-                    return collect(_decode_wanted(container, stream, table, wanted), len(wanted))
+                    return collect(_decode_wanted(container, stream, table, wanted), length)
                 from_start = replace(table, is_key=np.arange(len(table.is_key)) == 0)
-                return collect(_decode_wanted(container, stream, from_start, wanted), len(wanted))
+                return collect(_decode_wanted(container, stream, from_start, wanted), length)
     # An animation, or a damaged or unusual file: only decoding all of it tells which frames it has.
-    total = sum(1 for _ in all_frames(path, threads))
-    if total == 0:
+    if not (times := [frame.time for frame in all_frames(path, threads)]):
         raise UnreadableError(path, "no frame of the video can be decoded")
-    wanted = choose(np.arange(total))
+    table = PacketTable.of_times(times)
+    wanted = choose(offer(table))
     keep = set(wanted.tolist())
     frames = islice(all_frames(path, threads), max(keep, default=-1) + 1)
-    return collect((frame for frame in frames if frame.index in keep), len(wanted))
+    return collect((frame for frame in frames if frame.index in keep), Length(len(wanted), table.seconds))
 
 
 @contextmanager
@@ -203,8 +215,8 @@ def _decode_wanted(
                 raise _NoKeyframeError
             if stored.pts != next(due, None):
                 raise _WrongTableError
-            time = float((stored.pts - int(table.pts[table.shown[0]])) * (stream.time_base or 0))
-            yield displays.frame(index_of[stored.pts], time, stored)
+            index = index_of[stored.pts]
+            yield displays.frame(index, float(table.times[index]), stored)
     if next(due, None) is not None:
         raise _WrongTableError
 

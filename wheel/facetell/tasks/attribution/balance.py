@@ -12,7 +12,7 @@ _UNDECIDED = 500  # kinds of picture that the exact solver is first given
 
 def balance(answers: list[ClassAnswer]) -> list[ClassAnswer]:
     chosen = even_assignment(-np.log([list(answer.probabilities.values()) for answer in answers])).tolist()
-    return [ClassAnswer(index, each.probabilities, each.spellings) for each, index in zip(answers, chosen, strict=True)]
+    return [each.about(index=index) for each, index in zip(answers, chosen, strict=True)]
 
 
 def even_assignment(costs: np.ndarray) -> np.ndarray:

@@ -42,11 +42,11 @@ def training_pictures(
 
 
 def other_pictures(
-    data: Path, classes: Sequence[str], labels: Sequence[str], left_out: LeftOut | None = None
+    data: Path, classes: Sequence[str], labels: Sequence[str], left_out: LeftOut | None = None, *, test: bool = True
 ) -> pd.DataFrame:
     """Labelled pictures, whose classes must be among those of a run."""
     targets = {_key(name): target for names in (classes, labels) for target, name in enumerate(names)}
-    table = _listed(data.absolute(), _table_file(data), left_out or LeftOut(), test=True, known=targets)
+    table = _listed(data.absolute(), _table_file(data), left_out or LeftOut(), test=test, known=targets)
     if strangers := [label for label in table["label"].unique() if _key(label) not in targets]:
         raise FacetellError(f"{data}: the run does not know the class {strangers[0]!r}, only {', '.join(classes)}")
     return table.assign(target=table["label"].map(_key).map(targets))

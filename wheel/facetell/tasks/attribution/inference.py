@@ -17,22 +17,23 @@ class PictureViews(Views):
     weights: np.ndarray  # of each view in the mean
 
 
-def cut_views(rgb: np.ndarray, size: int, places: np.ndarray) -> np.ndarray:
+def cut_views(rgb: np.ndarray, size: int, places: np.ndarray, grid: int) -> np.ndarray:
     """The whole picture, then a crop at each (x, y) of `places`, which run from 0 to 1 across the picture.
 
-    Generators leave traces at the scale of single pixels, which scaling destroys.
+    Generators leave traces at the scale of single pixels, which scaling destroys. Many repeat every 8 pixels, as JPEG's
+    blocks do, and are learned sooner from crops that start on that `grid`.
     """
     whole = shrink(rgb, (size, size))
     if min(rgb.shape[:2]) < size:
         bottom, right = (max(size - side, 0) for side in rgb.shape[:2])
         rgb = cv2.copyMakeBorder(rgb, 0, bottom, 0, right, cv2.BORDER_REFLECT)
-    corners = (places * (np.array(rgb.shape[1::-1]) - size)).round().astype(int)
+    corners = (places * (np.array(rgb.shape[1::-1]) - size)).round().astype(int) // grid * grid
     return np.stack([whole, *(rgb[y : y + size, x : x + size] for x, y in corners)])
 
 
-def view_picture(rgb: np.ndarray, *, size: int, crops: int) -> PictureViews:
+def view_picture(rgb: np.ndarray, *, size: int, crops: int, grid: int) -> PictureViews:
     """Each view with its mirror image."""
-    views = cut_views(rgb, size, spread(crops))
+    views = cut_views(rgb, size, spread(crops), grid)
     pixels = np.stack([*views, *(cv2.flip(view, 1) for view in views)])
     weights = [_WHOLE_WEIGHT, *[(1 - _WHOLE_WEIGHT) / max(crops, 1)] * crops]
     return PictureViews(pixels, {"views": len(pixels)}, weights=np.tile(weights, 2))

@@ -65,7 +65,7 @@ def train_in_stages(
                 additions = Additions(identity, partial(_pseudo_labelled, teacher, pool, threshold, stage.folder))
             stage = replace(stage, deadline=share_of_time(trainer.deadline, len(stages) - number))
             run = stage.fit_here(settings, table, additions)
-            teacher = run.with_shrink(settings.shrink)  # not one that validation has since fitted on held-out labels
+            teacher = run.calibrated(settings.shrink)  # not one that validation has since fitted on held-out labels
         return run
 
     return trainer.in_processes(first, train_all)

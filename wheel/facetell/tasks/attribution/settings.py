@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from facetell.engine.classifier import Classifier
 from facetell.engine.settings import Names, Share, Training
 
+_BEFORE_0_4 = {"grid": 1, "stride": None, "statistics": False}
 _V2_L = {
+    **_BEFORE_0_4,
     "encoder": "tf_efficientnetv2_l.in21k_ft_in1k",
     "size": 384,
     "crops": 0,
@@ -24,6 +26,7 @@ RECIPES: dict[str, dict[str, Any]] = {
     "v2-xl": _V2_L | {"encoder": "tf_efficientnetv2_xl.in21k_ft_in1k", "size": 512, "training": _XL_TRAINING},
     # Small enough to learn the demo's pictures from nothing, with nothing to download.
     "demo": {
+        **_BEFORE_0_4,
         "encoder": "test_resnet",
         "pretrained": False,
         "size": 48,
@@ -36,9 +39,11 @@ RECIPES: dict[str, dict[str, Any]] = {
 @dataclass(frozen=True, kw_only=True)
 class AttributionSettings(Classifier):
     recipes = RECIPES
+    former_defaults = _BEFORE_0_4
     inferred = ("mean", "std", "classes", "labels")
 
     crops: Annotated[int, Field(ge=0, le=64)] = 9
+    grid: PositiveInt = 8
     classes: Names = ()
     labels: Names = ()  # what a submission calls each class
     shrink: PositiveFloat = 2.5  # smoothed labels and the mean of many small views leave it too unsure

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from facetell.engine.data.inventory import LeftOut
-from facetell.engine.task import Draw, Network
+from facetell.engine.panel import Network
+from facetell.engine.task import Draw
 from facetell.errors import FacetellError
 from facetell.lazy import lazy_modules
 from facetell.tasks.attribution.inference import PictureViews, view_picture
@@ -20,28 +21,26 @@ if TYPE_CHECKING:
     from pandas import DataFrame
     from torch import Tensor, nn
 
-    from facetell.tasks.attribution import balance, prepare, pseudo_labels, training
+    from facetell.tasks.attribution import balance, explain, prepare, pseudo_labels, training
     from facetell.tasks.attribution import data as listing
 else:
-    listing, balance, prepare, pseudo_labels, training = lazy_modules(
-        __package__, "data balance prepare pseudo_labels training"
+    listing, balance, explain, prepare, pseudo_labels, training = lazy_modules(
+        __package__, "data balance explain prepare pseudo_labels training"
     )
 
 
 class Attribution(AttributionSettings):
     name = "attribution"
     columns = ("ID", "TARGET")
-    caveat = (
-        "The model can only choose among the generators that it was trained on. "
-        "A real photo, or another generator's picture, still gets one of them."
-    )
+    none_of_them = "none of these generators"
+    caveat = "The model can only choose among the generators that it was trained on, and may miss that it is another's."
 
     @property
     def ensemble_key(self) -> Hashable:
         return self.classes, self.labels
 
     def list_items(self, data: Path, left_out: LeftOut, *, test: bool) -> DataFrame:
-        return listing.other_pictures(data, self.classes, self.labels, left_out)
+        return listing.other_pictures(data, self.classes, self.labels, left_out, test=test).assign(pseudo=False)
 
     def training_data(self, data: Path, cache: Path) -> tuple[Any, DataFrame]:
         return prepare.training_data(self.with_normalisation(), data, cache)
@@ -65,10 +64,13 @@ class Attribution(AttributionSettings):
         return training.mixed_cross_entropy(self, model, batch)
 
     def viewer(self, folder: Path) -> Callable[[np.ndarray], PictureViews]:
-        return partial(view_picture, size=self.size, crops=self.crops)
+        return partial(view_picture, size=self.size, crops=self.crops, grid=self.grid)
 
     def score(self, views: PictureViews, network: Network) -> np.ndarray:
         return np.average(network(views.pixels), axis=0, weights=views.weights)
+
+    def exhibits(self, item: Any, answer: Any, run: Any) -> list[Any]:
+        return explain.exhibits(item, answer, run)
 
     def revision(self, balanced: bool = False) -> Callable[[list[Any]], list[Any]] | None:
         """`balanced` is for a test set that is known to have equally many pictures of each class."""

@@ -1,96 +1,119 @@
-"""A page that shows what a run sees in one video or photo."""
+"""The sections of a deepfake's `explain` page: each person over time, their worst frames, and what went unseen."""
 
-from collections.abc import Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import cv2
 import numpy as np
-from matplotlib.figure import Figure
 
 from facetell.engine.data.items import Item
-from facetell.engine.inference.predictor import Predictor, default_effort
-from facetell.engine.reports.page import write_page
+from facetell.engine.reports.exhibits import PICTURE_SIDE, Chart, Exhibit, Shown, overlay
+from facetell.engine.reports.page import clock
 from facetell.engine.run import Run
-from facetell.engine.task import Network
-from facetell.errors import FacetellError
-from facetell.lazy import LazyModule
-from facetell.outputs import OutputFiles
-from facetell.tasks.deepfake.inference import FaceViews, Verdict
-from facetell.tasks.deepfake.task import Deepfake
+from facetell.lazy import lazy_modules
+from facetell.media.pictures.images import Picture
+from facetell.media.video.packets import Sampling
+from facetell.tasks.deepfake.answer import DeepfakeAnswer, FaceBox, Person
+from facetell.tasks.deepfake.footage import Footage
+from facetell.tasks.deepfake.inference import cut_face
 
 if TYPE_CHECKING:
+    from facetell.engine.reports import activation
     from facetell.tasks.deepfake import training
 else:
-    training = LazyModule("facetell.tasks.deepfake.training")
+    activation, training = lazy_modules("facetell", "engine.reports.activation tasks.deepfake.training")
 
-_SHOWN = 8  # faces of each person
+_PEOPLE = 6  # who get a section each
+_FRAMES = 3  # of each
+_RED, _YELLOW = (230, 30, 30), (255, 210, 0)
 
 
-def explain(predictor: Predictor, path: Path, out: Path) -> Verdict:
-    run, task, seen = predictor.runs[0], predictor.runs[0].task, []
-    if len(predictor.runs) > 1 or not isinstance(task, Deepfake):
-        raise FacetellError(f"{run.folder}: explain takes one deepfake run")
-    files = OutputFiles("page", [out], [path])
+def exhibits(item: Item, answer: DeepfakeAnswer, run: Run) -> list[Exhibit]:
+    footage, turns = Footage(item, Sampling(1)), answer.evidence["turns"]
+    judged = [person for person in answer.people if person.probability is not None]
+    worst = [_worst_boxes(person) for person in judged[:_PEOPLE]]
+    frames = {frame.index: frame for frame in footage.frames_at(sorted({box.frame for own in worst for box in own}))}
+    task: Any = run.task
+    faces = [
+        cut_face(task, frames[own.frame], np.array(own.box), turns.get(str(own.frame), 0), not footage.is_video_file)
+        for boxes in worst
+        for own in boxes
+    ]
+    heats, meaning = _heat(run, np.stack(faces))
+    pairs, is_video = iter(zip(faces, heats, strict=True)), answer.evidence["counts"]["frames"] > 1
 
-    def video_then_faces(views: FaceViews, network: Network) -> np.ndarray:
-        seen.append(views)
-        return np.append(views.pool(outputs := network(views.pixels)), outputs)
-
-    scores = predictor.score(Item(path), default_effort([run]), scorer=video_then_faces).score
-    verdict, logits, views = task.answer(scores[:1]), scores[1:, None], seen[0]
-    probabilities = task.probabilities(logits)[:, 1]
-    people = [np.flatnonzero(views.people == person) for person in range(views.counts["people"])]
-    shown = [rows[np.linspace(0, len(rows) - 1, min(len(rows), _SHOWN)).astype(int)] for rows in people]
-    masks = _masks(run, views.pixels, np.concatenate(shown))
-    with files.atomic(out) as scratch:
-        write_page(
-            scratch,
-            "explain.html",
-            name=path.name,
-            probability=verdict.probability,
-            run=run,
-            counts=views.counts,
-            timeline=views.counts["frames"] > 1 and _timeline(views, probabilities, people),
-            has_masks=bool(masks),
-            people=[
-                (task.answer(logits[rows].mean(axis=0)).probability, _faces(views, probabilities, some, masks))
-                for rows, some in zip(people, shown, strict=True)
-            ],
+    sections = []
+    for number, (person, boxes) in enumerate(zip(judged, worst, strict=False), 1):
+        captions = [f"{clock(own.time)}: " * is_video + f"{own.probability:.0%}" for own in boxes]
+        points = [(own.time, own.probability) for own in person.boxes if own.probability is not None]
+        marked = [(start, end) for start, end, _ in person.segments]
+        sections.append(
+            Exhibit(
+                f"Person {number}: {person.probability:.1%}",
+                [_story(person)] * is_video + [meaning] * (number == 1),
+                Chart(answer.evidence["seconds"], points, marked) if is_video else None,
+                pictures=[
+                    Shown(_boxed(frames[own.frame], own), text) for own, text in zip(boxes, captions, strict=True)
+                ],
+                details=[
+                    Shown(np.hstack([face, overlay(face, heat)]), text)
+                    for text, (face, heat) in zip(captions, pairs, strict=False)
+                ],
+            )
         )
-    return verdict
+    if others := judged[_PEOPLE:]:
+        bars = [(_name(number, own, is_video), own.probability or 0) for number, own in enumerate(others, _PEOPLE + 1)]
+        sections.append(Exhibit(f"{len(others)} less suspect people", bars=bars))
+    return [*sections, Exhibit("What was not looked at", _unseen(answer, is_video))]
 
 
-def overlay(rgb: np.ndarray, mask: np.ndarray) -> np.ndarray:
-    """The picture, tinted red where a mask of the same size is near 1."""
-    alpha = 0.5 * mask[..., None]
-    return (rgb * (1 - alpha) + np.array([255, 0, 0]) * alpha).astype(np.uint8)
+def _worst_boxes(person: Person) -> list[FaceBox]:
+    """The most suspect frame of each third of the suspect time, or of all the person's time."""
+    scored = [own for own in person.boxes if own.probability is not None]
+    suspect = [own for own in scored if any(start <= own.time <= end for start, end, _ in person.segments)] or scored
+    parts = np.array_split(np.arange(len(suspect)), min(_FRAMES, len(suspect)))
+    return [max((suspect[at] for at in part), key=lambda own: own.probability or 0) for part in parts]
 
 
-def _timeline(views: FaceViews, probabilities: np.ndarray, people: Sequence[np.ndarray]) -> Figure:
-    figure = Figure(figsize=(9, 3), layout="constrained")
-    axes = figure.subplots()
-    for number, rows in enumerate(people, 1):
-        axes.plot(views.times[rows], probabilities[rows], "o-", label=f"person {number}")
-    axes.set(xlabel="seconds", ylabel="probability of a fake", ylim=(-0.03, 1.03))
-    figure.legend(loc="outside right upper")
-    return figure
+def _story(person: Person) -> str:
+    segments = [f"{clock(start)} to {clock(end)} ({probability:.0%})" for start, end, probability in person.segments]
+    suspect = f"Suspect from {', and from '.join(segments)}." if segments else "No segment is suspect."
+    return f"Seen from {clock(person.start)} to {clock(person.end)}. {suspect}"
 
 
-def _faces(views: FaceViews, probabilities: np.ndarray, rows: np.ndarray, masks: dict[int, np.ndarray]) -> Figure:
-    figure = Figure(figsize=(1.45 * len(rows), 3.1 if masks else 1.7), layout="constrained")
-    for axes, row in zip(figure.subplots(1, len(rows), squeeze=False)[0], rows, strict=True):
-        face = views.pixels[row]
-        axes.imshow(np.vstack([face, overlay(face, masks[row])]) if masks else face)
-        axes.set_title(f"{views.times[row]:.1f} s: {probabilities[row]:.0%}", fontsize=9)
-        axes.set_axis_off()
-    return figure
+def _name(number: int, person: Person, is_video: bool) -> str:
+    place = "at x {}, y {}".format(*person.boxes[0].box)
+    return f"Person {number}, {place}" + f", from {clock(person.start)}" * is_video
 
 
-def _masks(run: Run, faces: np.ndarray, rows: np.ndarray) -> dict[int, np.ndarray]:
-    """By row, the mean of the decoders' masks at the faces' size. Empty if the run has no decoder."""
-    members = [member for member in run.members if member.extras and (run.folder / member.extras).exists()]
-    masks = [training.predicted_masks(run, member, faces[rows]) for member in members]
-    return {
-        row: cv2.resize(np.mean(own, axis=0), run.task.shape) for row, *own in zip(rows, *masks, strict=True) if own
-    }
+def _unseen(answer: DeepfakeAnswer, is_video: bool) -> list[str]:
+    counts, lines = answer.evidence["counts"], []
+    if is_video:
+        lines.append(
+            f"{counts['frames']:,} frames of {clock(answer.evidence['seconds'])} were searched, and "
+            f"{counts['frames_with_face']:,} showed a face. The longest gap is {counts['longest_gap']:.1f} s."
+        )
+    for person in answer.people:
+        if person.probability is None:
+            lines.append(f"Too small to judge: {_name(0, person, is_video).replace('Person 0,', 'a face')}.")
+    if counts["fleeting"]:
+        lines.append(f"{counts['fleeting']} other possible face(s) were too unclear or too brief to count.")
+    if counts["people"] > 1:
+        lines.append(
+            f"The overall probability allows for {counts['people']} people, of whom one is bound to be highest."
+        )
+    return [*lines, "Only faces are judged: not " + "the sound, " * is_video + "bodies, the background or metadata."]
+
+
+def _boxed(frame: Picture, face: FaceBox) -> np.ndarray:
+    rgb = frame.rgb(min(PICTURE_SIDE, max(frame.size))).copy()
+    x0, y0, x1, y1 = np.multiply(face.box, rgb.shape[1] / frame.size[0]).round().astype(int).tolist()
+    colour = _RED if (face.probability or 0) > 0.5 else _YELLOW
+    return cv2.rectangle(rgb, (x0, y0), (x1, y1), colour, max(1, max(rgb.shape) // 240))
+
+
+def _heat(run: Run, faces: np.ndarray) -> tuple[np.ndarray, str]:
+    if members := [member for member in run.members if member.extras and (run.folder / member.extras).exists()]:
+        masks = np.mean([training.predicted_masks(run, member, faces) for member in members], axis=0)
+        return masks, "Red marks where the model believes that a face was altered."
+    meaning = "Red marks what speaks most for a fake in each face, even in a real one (a class activation map)."
+    return activation.activation_maps(run, faces, 0), meaning

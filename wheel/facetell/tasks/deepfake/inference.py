@@ -1,90 +1,61 @@
-"""From a video or a photo to the faces that a network is shown, and from its logits to one answer."""
+"""Examine a video or a photo: find its people, score their faces coarsely and then closely, and pool the scores."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Any
 
 import numpy as np
 
-from facetell.engine.task import Answer, Effort, Views
-from facetell.errors import NoFaceError
-from facetell.files import stamp
+from facetell.engine.panel import Examination, Panel, Scored
+from facetell.engine.task import Effort, Views
+from facetell.errors import ItemError, NoFaceError
 from facetell.media.faces.detector import FaceDetector
-from facetell.media.faces.people import find_people, refuse_crowd
+from facetell.media.faces.people import Found, Timeline, Watch, in_batches
+from facetell.media.faces.search import Search, refuse_crowd
 from facetell.media.faces.tracks import Track
-from facetell.media.ops import Damage
-from facetell.media.pictures.formats import is_picture
-from facetell.media.pictures.images import Picture, centre_square, read_image, resize, square_around
-from facetell.media.pictures.photo import Photo
-from facetell.media.video.reader import sample_frames
+from facetell.media.pictures.images import Picture, centre_square, resize, square_around
+from facetell.media.video.reader import Length
+from facetell.progress import report_progress
+from facetell.tasks.deepfake.footage import Footage
+from facetell.tasks.deepfake.pooling import Series, most_suspect
 from facetell.tasks.deepfake.settings import DeepfakeSettings
 
+FRAME_RATE = 3.0  # frames a second of a long video, so that a second's presence gives three
 # A picture is a ready-made crop if it is about square and at most this much wider than its face.
 MAX_CROP_MARGIN = 1.5
 _MAX_CROP_ASPECT = 1.35
 _LOOSEST_CROP = 1.4  # times the width of a run's crops. A wider picture is cut as a photo is.
+_SMALLEST_SCORED = 12  # pixels across a face
+_SMALLEST_JUDGED = 40  # below which its score is only used for want of any other
+CLEAR = 2.5  # a logit this far from 0 at both ends of a gap spares the frames between
+_FACES_AT_ONCE = 128
 _MORE_FRAMES = (0.67, 1, 1.5, 2)  # times the default. More change an average very little.
 _FEW_FRAMES = 12
 _SHORT_READS = ((10, 0.7), (8, 0.5), (8, 0.35), (6, 0.2), (4, 0.1), (3, 0.04), (2, 0.0))  # frames, span
 
 
 @dataclass(frozen=True)
-class Verdict(Answer):
-    """The `probability` that a video or a photo is fake, as in `load("run").predict("clip.mp4").probability`."""
+class FaceViewer:
+    """How one run finds and cuts faces. Called, it gives those in the first few frames."""
 
-    probability: float
+    task: DeepfakeSettings
+    detector: FaceDetector
 
-    def cells(self) -> tuple[float]:
-        return (round(self.probability, 6),)
-
-
-@dataclass(frozen=True, kw_only=True)
-class FaceViews(Views):
-    people: np.ndarray  # whose face each is
-    times: np.ndarray
-
-    def pool(self, outputs: np.ndarray) -> np.ndarray:
-        """Average each person's frames. A video is as fake as its most suspect person."""
-        return np.max([outputs[self.people == person].mean(axis=0) for person in np.unique(self.people)], axis=0)
-
-
-@dataclass
-class Footage:
-    """An item's sampled frames. It remembers what was found in them, for the next run of an ensemble."""
-
-    path: Path
-    frames: Sequence[Picture]
-    _tracks: dict[str, list[Track]] = field(default_factory=dict)
-
-    @classmethod
-    def read(cls, path: Path, count: int, span: float = 1.0, threads: int = 1, damage: Damage | None = None) -> Self:
-        if is_picture(path):
-            pixels = read_image(path)
-            return cls(path, [Photo(damage(pixels) if damage else pixels)])
-        if damage is None:
-            return cls(path, sample_frames(path, count, span=span, threads=threads))
-        with damage.rewritten(path) as source:
-            decode = _decoded_once if source == path else _decoded_once.__wrapped__
-            frames = decode(source, stamp(source), count, span, threads)
-        if damage.ops:
-            frames = [Photo(damage(frame.rgb()), frame.index, frame.time) for frame in frames]
-        return cls(path, frames)
-
-    def tracks(self, detector: FaceDetector) -> list[Track]:
-        if detector.name not in self._tracks:
-            self._tracks[detector.name] = find_people(self.frames, detector)
-        if not self._tracks[detector.name]:
-            raise NoFaceError(self.path, f"{detector.name} found no face in {len(self.frames)} frame(s)")
-        refuse_crowd(self.path, len(self._tracks[detector.name]), len(self.frames))
-        return self._tracks[detector.name]
-
-
-@lru_cache(maxsize=1)
-def _decoded_once(path: Path, _stamp: object, count: int, span: float, threads: int) -> Sequence[Picture]:
-    """Validation asks for one video many times in a row, with other damage each time."""
-    return sample_frames(path, count, span=span, threads=threads)
+    def __call__(self, footage: Footage) -> Views:
+        frames = footage.scan(lambda frames, _: next(in_batches(frames)))
+        found, may_be_crops = (
+            zip(frames, Search(self.detector).survey(frames), strict=True),
+            not footage.is_video_file,
+        )
+        faces = [
+            cut_face(self.task, frame, box, seen.turns, may_be_crops)
+            for frame, seen in found
+            for box in seen.faces.boxes
+        ]
+        if not faces:
+            raise _no_face(footage.item.path, self.detector, len(frames))
+        return Views(np.stack(faces))
 
 
 def crop_margin(picture: Picture, box: np.ndarray) -> float | None:
@@ -93,26 +64,181 @@ def crop_margin(picture: Picture, box: np.ndarray) -> float | None:
     return margin if margin <= MAX_CROP_MARGIN and max(picture.size) <= _MAX_CROP_ASPECT * min(picture.size) else None
 
 
-def view_faces(footage: Footage, *, task: DeepfakeSettings, detector: FaceDetector) -> FaceViews:
-    """Every person's face in every frame. A run that learned ready-made crops takes one like them whole."""
-    tracks, frames = footage.tracks(detector), footage.frames
-    margin = crop_margin(frames[0], tracks[0].boxes[0]) if task.pictures == "crops" and len(frames) == 1 else None
+def cut_face(task: DeepfakeSettings, frame: Picture, box: np.ndarray, turns: int, may_be_crop: bool) -> np.ndarray:
+    """The upright face as the network sees it. A run that learned ready-made crops takes one like them whole."""
+    margin = crop_margin(frame, box) if may_be_crop and task.pictures == "crops" else None
     if margin is not None and 1 + margin <= _LOOSEST_CROP * (1 + max(task.margin, 0)):
-        seen = [(0, frames[0], centre_square(frames[0].rgb()))]
+        face = centre_square(frame.rgb())
     else:
-        seen = [
-            (person, frames[position], frames[position].crop(square_around(box, task.margin, task.offset)))
-            for person, track in enumerate(tracks)
-            for position, box in zip(track.frames, track.boxes, strict=True)
+        offset = complex(*task.offset) * 1j**turns
+        face = frame.crop(square_around(box, task.margin, (offset.real, offset.imag)))
+    return np.ascontiguousarray(np.rot90(resize(face, task.shape), turns))
+
+
+def examine(footage: Footage, panels: Sequence[Panel]) -> Examination:
+    """Every run sees the same decoded frames, and those with the same detector share its search."""
+    by_detector: dict[str, list[int]] = {}
+    for number, panel in enumerate(panels):
+        by_detector.setdefault(panel.viewer.detector.name, []).append(number)
+
+    def watch(frames: Iterator[Picture], length: Length) -> list[Inquiry]:
+        inquiries = [Inquiry(footage, length, [panels[number] for number in own]) for own in by_detector.values()]
+        done = 0
+        for batch in in_batches(frames):
+            for inquiry in inquiries:
+                inquiry.watch.take(batch)
+            if (done := done + len(batch)) < length.frames:
+                report_progress(footage.item.path.name, done, length.frames)
+        return inquiries
+
+    scored: dict[int, Scored | ItemError] = {}
+    first = Examination([], {})
+    for numbers, inquiry in zip(by_detector.values(), footage.scan(watch), strict=True):
+        try:
+            found = inquiry.examination()
+        except NoFaceError as error:  # another run's detector may yet have found what this one missed
+            scored |= dict.fromkeys(numbers, error)
+            continue
+        scored |= dict(zip(numbers, found.scored, strict=True))
+        first = first if first.scored else found
+    return replace(first, scored=[scored[number] for number in range(len(panels))])
+
+
+class Inquiry:
+    """The runs that share a detector, on one item."""
+
+    def __init__(self, footage: Footage, length: Length, panels: Sequence[Panel]) -> None:
+        self._path, self._panels, self._detector = footage.item.path, panels, panels[0].viewer.detector
+        self._may_be_crops, self._is_video = not footage.is_video_file, length.frames > 1
+        self._outputs: dict[int, np.ndarray] = {}  # by frame: (faces, panels, logit and novelty). NaN if not scored.
+        self.watch = Watch(self._detector, length, self._score, self._is_settled)
+
+    def _score(self, found: Found) -> None:
+        due = []
+        for frame, seen in found:
+            faces = seen.faces
+            is_someone = (faces.sides >= _SMALLEST_JUDGED) & (faces.scores >= self._detector.backend.confident)
+            refuse_crowd(self._path, is_someone.sum(), in_video=self._is_video)
+            self._outputs[frame.index] = np.full((len(faces), len(self._panels), 2), np.nan)
+            smallest = _SMALLEST_SCORED if len(faces) < 2 or not is_someone.any() else _SMALLEST_JUDGED / 2
+            due += [(frame, seen, face) for face in np.flatnonzero(faces.sides >= smallest)]
+        for start in range(0, len(due), _FACES_AT_ONCE):
+            some = due[start : start + _FACES_AT_ONCE]
+            for number, panel in enumerate(self._panels):
+                pixels = [
+                    cut_face(panel.task, frame, seen.faces.boxes[face], seen.turns, self._may_be_crops)
+                    for frame, seen, face in some
+                ]
+                logits = np.mean([network(np.stack(pixels))[:, 0] for network in panel.networks], axis=0, dtype=float)
+                if not np.isfinite(logits).all():
+                    raise ItemError(self._path, "the network's output is not a number")
+                for (frame, _, face), *own in zip(some, logits, np.mean(panel.take_novelty(), axis=0), strict=True):
+                    self._outputs[frame.index][face, number] = own
+
+    def _is_settled(self, before: Picture, after: Picture) -> bool:
+        """Whether every face at both ends is clearly real, or every one clearly fake."""
+        logits = np.concatenate([self._outputs[frame.index][..., 0].ravel() for frame in (before, after)])
+        logits = logits[~np.isnan(logits)]
+        return bool((logits < -CLEAR).all() or (logits > CLEAR).all())
+
+    def examination(self) -> Examination:
+        timeline = self.watch.timeline()
+        tracks, fleeting = timeline.tracks(self._detector.backend.confident)
+        people = [Appearance(track, timeline, self._outputs) for track in tracks]
+        judged = [person for person in people if person.side >= _SMALLEST_JUDGED]
+        judged = judged or [person for person in people if person.side >= _SMALLEST_SCORED]
+        if not people:
+            raise _no_face(self._path, self._detector, len(timeline.times))
+        if not judged:
+            largest = max(person.side for person in people)
+            count = len(people) + len(fleeting) * (not self._is_video)
+            raise NoFaceError(self._path, f"{count} face(s) of up to {largest:.0f} px, which are too small to judge")
+
+        scores = [[person.series(run, panel.spread).score for person in judged] for run, panel in self._numbered]
+        suspect = judged[int(np.argmax(self._shares @ scores))]
+        doubt = self._doubt(suspect)
+        scored = [
+            Scored(
+                np.array([most_suspect(np.array(scores[run]), panel.spread)]),
+                np.inf if doubt else float(np.median(suspect.outputs[:, run, 1])),
+            )
+            for run, panel in self._numbered
         ]
-    people = np.array([person for person, _, _ in seen])
-    with_face = len({frame.index for _, frame, _ in seen})
-    return FaceViews(
-        np.stack([resize(face, task.shape) for _, _, face in seen]),
-        {"frames": len(frames), "frames_with_face": with_face, "people": int(people.max()) + 1},
-        people=people,
-        times=np.array([frame.time for _, frame, _ in seen]),
-    )
+        spread = float(self._shares @ [panel.spread for panel in self._panels])
+        records = [
+            person.record(self._shares, spread, logit)
+            for person, logit in sorted(zip(judged, self._shares @ scores, strict=True), key=lambda pair: -pair[1])
+        ]
+        records += [person.record(self._shares, spread, None) for person in people if person not in judged]
+        counts = {
+            "frames": len(timeline.times),
+            "frames_with_face": len({frame for track in tracks for frame in track.frames}),
+            "people": len(judged),
+            "too_small": len(people) - len(judged),
+            "fleeting": len(fleeting),
+            "longest_gap": round(timeline.longest_gap, 2),
+        }
+        turns = {str(index): turns for index, turns in zip(timeline.indices, timeline.turns, strict=True) if turns}
+        evidence = {"people": records, "doubt": doubt, "seconds": timeline.edges[-1], "turns": turns, "counts": counts}
+        return Examination(scored, counts, evidence)
+
+    @property
+    def _numbered(self) -> list[tuple[int, Panel]]:
+        return list(enumerate(self._panels))
+
+    @property
+    def _shares(self) -> np.ndarray:
+        """Of each run's logit in the ensemble's."""
+        models = np.array([len(panel.models) for panel in self._panels])
+        return np.asarray(models / models.sum() * [panel.task.shrink for panel in self._panels])
+
+    def _doubt(self, suspect: "Appearance") -> str:
+        if suspect.side < _SMALLEST_JUDGED:
+            return f"the face is {suspect.side:.0f} px across, and under {_SMALLEST_JUDGED} is too small to judge"
+        if np.median(suspect.track.scores) < self._detector.backend.threshold:
+            return f"{self._detector.name} is unsure that there is a face at all"
+        return ""
+
+
+class Appearance:
+    """A track with the models' outputs for it."""
+
+    def __init__(self, track: Track, timeline: Timeline, outputs: dict[int, np.ndarray]) -> None:
+        self.track, self._timeline = track, timeline
+        steps = zip(track.frames, track.faces, strict=True)
+        self._all = np.array([outputs[timeline.indices[frame]][face] for frame, face in steps])
+        is_scored = ~np.isnan(self._all[:, 0, 0])
+        self.outputs, self._frames = self._all[is_scored], np.array(track.frames)[is_scored]
+        boxes = np.array(track.boxes)
+        self.side = float(np.median((boxes[:, 2:] - boxes[:, :2]).max(axis=1)))
+        self.side = self.side if is_scored.any() else min(self.side, _SMALLEST_SCORED - 1)
+
+    def series(self, run: int, spread: float) -> Series:
+        return self._series(self.outputs[:, run, 0], spread)
+
+    def record(self, shares: np.ndarray, spread: float, logit: float | None) -> dict[str, Any]:
+        """With the ensemble's logits. `logit` is None for a person who is not judged."""
+        timeline, edges, segments = self._timeline, self._timeline.edges.round(3), []
+        if logit is not None:
+            for first, stop, mean in self._series(self.outputs[..., 0] @ shares, spread).suspect_stretches():
+                segments.append([edges[self._frames[first]], edges[self._frames[stop - 1] + 1], mean])
+        logits = [
+            None if logit is None or np.isnan(own) else round(own, 4) for own in (self._all[..., 0] @ shares).tolist()
+        ]
+        boxes = [
+            [round(float(timeline.times[frame]), 3), timeline.indices[frame], box.round().astype(int).tolist(), own]
+            for frame, box, own in zip(self.track.frames, self.track.boxes, logits, strict=True)
+        ]
+        start, end = edges[[self.track.frames[0], self.track.frames[-1] + 1]].tolist()
+        return {"logit": logit, "start": start, "end": end, "boxes": boxes, "segments": np.array(segments).tolist()}
+
+    def _series(self, logits: np.ndarray, spread: float) -> Series:
+        seconds = self._timeline.edges[self._frames + 1] - self._timeline.edges[self._frames]
+        return Series(logits, self._timeline.weights[self._frames], seconds, spread)
+
+
+def _no_face(path: Path, detector: FaceDetector, frames: int) -> NoFaceError:
+    return NoFaceError(path, f"{detector.name} found no face in {frames} frame(s)")
 
 
 def video_efforts(default: Effort) -> list[Effort]:

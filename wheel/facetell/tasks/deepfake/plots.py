@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
+from facetell.engine.reports.exhibits import overlay
 from facetell.engine.reports.figures import picture_grid
 from facetell.engine.training.batches import Samples
 from facetell.files import StrPath
-from facetell.tasks.deepfake.explain import overlay
 from facetell.tasks.deepfake.settings import DeepfakeSettings
 
 _COLUMNS = 8

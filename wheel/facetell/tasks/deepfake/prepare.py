@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 import cv2
 import numpy as np
@@ -19,22 +19,31 @@ from facetell.engine.parallel.workers import Workers, check_worker_count
 from facetell.engine.settings import Detector
 from facetell.errors import FacetellError, ItemError, NoFaceError
 from facetell.files import fingerprint, stamp
+from facetell.lazy import LazyModule
 from facetell.media.faces.detector import FaceDetector, default_detector
+from facetell.media.faces.search import find_faces
 from facetell.media.pictures.formats import is_picture
-from facetell.media.pictures.images import centre_square
+from facetell.media.pictures.images import centre_square, read_image
+from facetell.media.pictures.photo import Photo
 from facetell.outputs import check_folder, claim_folder
 from facetell.progress import progress
 from facetell.tasks.deepfake.cache import Cache, current_index, new_items
 from facetell.tasks.deepfake.data import fold_groups, list_items, states_other_groups, with_groups
 from facetell.tasks.deepfake.entry import Entry
 from facetell.tasks.deepfake.extract import Extractor, Job
-from facetell.tasks.deepfake.inference import Footage, crop_margin
+from facetell.tasks.deepfake.inference import crop_margin
 from facetell.tasks.deepfake.settings import DeepfakeSettings
+
+if TYPE_CHECKING:
+    from facetell.models import encoder as encoders
+else:
+    encoders = LazyModule("facetell.models.encoder")
 
 log = logging.getLogger(__name__)
 
 
 _MARGIN_SAMPLE = 100  # pictures
+_SAME_FRAMING = 0.15  # within which augmentation hides a difference in scale
 
 
 def training_data(task: DeepfakeSettings, data: Path, cache_folder: Path) -> tuple[DeepfakeSettings, pd.DataFrame]:
@@ -69,10 +78,28 @@ def training_data(task: DeepfakeSettings, data: Path, cache_folder: Path) -> tup
         cache_margin=cache.margin,
         margin=margin,
         offset=offset,
+        patch=1.0 if encoders.published_config(task.encoder).fixed_input_size else task.patch,
         # With no fake to outline, a decoder would only learn to draw nothing.
         mask_weight=mask_weight if task.self_blend or table["masked"].any() else 0.0,
     )
     return settled, fold_groups(table, task.training.folds)
+
+
+def extra_data(task: DeepfakeSettings, data: Path, cache_folder: Path) -> pd.DataFrame:
+    """Its faces must be fit to be cut as the run's are, or their framing would tell the two sets apart."""
+    given = Cache.open(data)
+    cache = given or prepare(replace(task, pictures=None), data, cache_folder)
+    table = current_index(cache) if given else cache.index()
+    if cache.detector != task.detector:
+        raise FacetellError(f"{data} was prepared with {cache.detector}, and the run uses {task.detector}")
+    if (table["entry"] != "").any() and cache.margin != task.cache_margin:
+        raise FacetellError(f"{data} has cache_margin={cache.margin}, and the run {task.cache_margin}")
+    if cache.crop_margin is not None and abs(np.log((1 + cache.crop_margin) / (1 + task.margin))) > _SAME_FRAMING:
+        raise FacetellError(
+            f"{data} holds crops with a margin of {cache.crop_margin}, and the run's is {task.margin}. "
+            "Give the whole photos or videos"
+        )
+    return table
 
 
 def require_same_settings(names: Collection[str], asked: object, settled: object, cache: Path) -> None:
@@ -165,11 +192,11 @@ def _framing(paths: pd.Series, detector: str, pictures: str | None) -> tuple[flo
     sample = paths.sample(min(len(paths), _MARGIN_SAMPLE), random_state=0)
     for path in sample:
         with suppress(ItemError):
-            footage = Footage.read(Path(path), 1)
-            is_crop = crop_margin(footage.frames[0], footage.tracks(finder)[0].boxes[0]) is not None
-            faces += 1
-            if is_crop:
-                framings.append(_framing_of(centre_square(footage.frames[0].rgb()), finder))
+            photo = Photo(read_image(Path(path)))
+            for box in find_faces(photo, finder).faces.boxes[:1]:
+                faces += 1
+                if crop_margin(photo, box) is not None:
+                    framings.append(_framing_of(centre_square(photo.rgb()), finder))
     if pictures is None and len(framings) <= faces / 2:
         return None, (0.0, 0.0)
     if pictures is None:

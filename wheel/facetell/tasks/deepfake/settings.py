@@ -6,10 +6,18 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from facetell.engine.classifier import Classifier
-from facetell.engine.settings import Detector, Offset, Training
+from facetell.engine.settings import Detector, Offset, Share, Side, Training
 
-# The published method: the whole encoder, single faces, and the mask loss.
-_PUBLISHED: dict[str, Any] = {"stride": None, "pairs": False, "self_blend": 0.0, "mask_weight": 1.0}
+# The published method: the whole encoder, single whole faces, and the mask loss.
+_PUBLISHED: dict[str, Any] = {
+    "stride": None,
+    "patch": 1.0,
+    "pairs": False,
+    "augment": "heavy",
+    "test_ops": 0.5,
+    "self_blend": 0.0,
+    "mask_weight": 1.0,
+}
 _DFDC_B4 = {
     **_PUBLISHED,
     "encoder": "tf_efficientnet_b4.ns_jft_in1k",
@@ -24,6 +32,13 @@ RECIPES: dict[str, dict[str, Any]] = {
     "quick": {},
     "dfdc-b4": _DFDC_B4,
     "dfdc-b5": _DFDC_B4 | {"encoder": "tf_efficientnet_b5.ns_jft_in1k"},
+    # `quick` at full size, for a GPU.
+    "large": {
+        "encoder": "tf_efficientnetv2_s.in21k_ft_in1k",
+        "size": 336,
+        "test_ops": 0.5,
+        "training": Training(epochs=20, batch_size=32, optimizer="muon", learning_rate=5e-4),
+    },
     "dino-norms": {
         **_PUBLISHED,
         "encoder": "vit_small_patch14_dinov2.lvd142m",
@@ -59,13 +74,16 @@ class DeepfakeSettings(Classifier):
         "margin",
         "offset",
         "mask_weight",
+        "patch",
     )
     former_defaults = _PUBLISHED
     classes = ("real", "fake")
 
     encoder: str = "tf_efficientnetv2_b0.in1k"
     stride: PositiveInt | None = 16
-    training: Training = Training(samples=20_000, batch_size=16)
+    size: Side = 192
+    test_ops: Share = 0.3
+    training: Training = Training(samples=30_000, batch_size=16, optimizer="muon")
     frames: PositiveInt = 30
 
     detector: Detector | None = None
@@ -75,8 +93,9 @@ class DeepfakeSettings(Classifier):
     margin: Annotated[float, Field(ge=-0.5)] = 0.7
     offset: Offset = (0.0, 0.0)
 
+    patch: Annotated[float, Field(ge=0.25, le=1)] = 2 / 3
     pairs: bool = True
-    augment: Literal["heavy", "light", "flip"] = "heavy"
-    self_blend: Annotated[float, Field(ge=0, lt=1)] = 0.25
+    augment: Literal["heavy", "light", "flip"] = "light"
+    self_blend: Annotated[float, Field(ge=0, lt=1)] = 0.1
     trainable: Literal["all", "norms"] = "all"
     mask_weight: NonNegativeFloat | None = None

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from facetell.engine.calibration import Calibration
 from facetell.engine.data.inventory import LeftOut, is_media
-from facetell.engine.data.items import Item
-from facetell.engine.task import Draw, Effort, Network
+from facetell.engine.data.items import Item, ItemsById
+from facetell.engine.panel import Examination, Panel
+from facetell.engine.task import Draw, Effort
 from facetell.errors import FacetellError
 from facetell.lazy import lazy_modules
 from facetell.media.faces.detector import FaceDetector
 from facetell.media.ops import Damage
-from facetell.tasks.deepfake.inference import FaceViews, Footage, Verdict, video_efforts, view_faces
+from facetell.media.video.packets import Sampling
+from facetell.tasks.deepfake.answer import DeepfakeAnswer, concluded, probability_of
+from facetell.tasks.deepfake.footage import Footage, frame_folders
+from facetell.tasks.deepfake.inference import FRAME_RATE, FaceViewer, examine, video_efforts
 from facetell.tasks.deepfake.settings import DeepfakeSettings
 
 if TYPE_CHECKING:
@@ -24,11 +28,9 @@ if TYPE_CHECKING:
     from torch import Tensor, nn
 
     from facetell.tasks.deepfake import data as listing
-    from facetell.tasks.deepfake import prepare, training
+    from facetell.tasks.deepfake import explain, prepare, training
 else:
-    listing, prepare, training = lazy_modules(__package__, "data prepare training")
-
-CLIP = 1e-3  # one confident mistake then costs 6.9 in log loss, not infinity
+    listing, explain, prepare, training = lazy_modules(__package__, "data explain prepare training")
 
 
 class Deepfake(DeepfakeSettings):
@@ -47,6 +49,9 @@ class Deepfake(DeepfakeSettings):
 
     def training_data(self, data: Path, cache: Path) -> tuple[Any, DataFrame]:
         return prepare.training_data(self.with_normalisation(), data, cache)
+
+    def extra_data(self, data: Path, cache: Path) -> DataFrame:
+        return prepare.extra_data(self, data, cache)
 
     def train(self, trainer: Any, outlines: Any = None) -> Any:
         """`outlines` is a keypoint run, whose points bound the region that self-blending alters."""
@@ -70,20 +75,31 @@ class Deepfake(DeepfakeSettings):
         return training.label_and_mask_loss(model, batch, self.mask_weight or 0)
 
     def read(self, item: Item, effort: Effort, threads: int, damage: Damage | None = None) -> Footage:
-        return Footage.read(item.path, effort.frames, effort.span, threads, damage)
+        return Footage(item, Sampling(effort.frames, effort.span, FRAME_RATE * effort.follows_length), threads, damage)
 
-    def viewer(self, folder: Path) -> Callable[[Footage], FaceViews]:
-        return partial(view_faces, task=self, detector=FaceDetector(self.detector, weights=folder))
+    def folders_as_items(self, inputs: Sequence[Path], left_out: LeftOut) -> ItemsById:
+        return frame_folders(inputs, left_out)
 
-    def score(self, views: FaceViews, network: Network) -> np.ndarray:
-        return views.pool(network(views.pixels))
+    def viewer(self, folder: Path) -> FaceViewer:
+        return FaceViewer(self, FaceDetector(self.detector, weights=folder))
+
+    def examine(self, decoded: Footage, panels: Sequence[Panel]) -> Examination:
+        return examine(decoded, panels)
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
-        fake = np.clip((1 + np.tanh(scores / 2)) / 2, CLIP, 1 - CLIP)  # the sigmoid, in a form that cannot overflow
+        fake = probability_of(scores)
         return np.concatenate([1 - fake, fake], axis=-1)
 
-    def answer(self, score: np.ndarray) -> Verdict:
-        return Verdict(float(self.probabilities(score)[1]))
+    def answer(self, score: np.ndarray) -> DeepfakeAnswer:
+        return DeepfakeAnswer(probability_of(score[0]))
+
+    def conclude(
+        self, score: np.ndarray, novelty: float, evidence: Mapping[str, Any], calibration: Calibration | None
+    ) -> DeepfakeAnswer:
+        return concluded(score, novelty, evidence, calibration)
+
+    def exhibits(self, item: Item, answer: DeepfakeAnswer, run: Any) -> list[Any]:
+        return explain.exhibits(item, answer, run)
 
     def efforts(self, default: Effort) -> list[Effort]:
         return video_efforts(default) if default.frames > 1 else super().efforts(default)

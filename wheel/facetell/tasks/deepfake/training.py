@@ -16,8 +16,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from facetell.engine.inference.runtime import load_network
+from facetell.engine.inference.torch_network import stored_module
+from facetell.engine.panel import Network
 from facetell.engine.run import Member, Run, open_runs
-from facetell.engine.task import Draw, Network
+from facetell.engine.task import Draw
 from facetell.errors import FacetellError
 from facetell.files import StrPath
 from facetell.media.augment import augment
@@ -29,6 +31,7 @@ from facetell.tasks.deepfake.masks import difference_mask, lined_up
 from facetell.tasks.deepfake.settings import DeepfakeSettings
 
 _FACE_WIDTH = 0.8  # of a face box's height
+_BLENDED_EXTRA, _MOST_REPEATS = 0.1, 4  # of an extra set of real faces, against the run's own rows
 
 
 def frame_for_epoch(epoch: int, frames: int) -> int:
@@ -50,6 +53,7 @@ class FaceRow(NamedTuple):
     original: Source | None  # of a fake
     others: list[Source]  # the items of the other class, to pair with where there is no original
     weights: np.ndarray  # of each class in the loss
+    self_blend: float  # the chance of a self-blend
     outliner: "Outliner | None"
 
 
@@ -88,6 +92,33 @@ class Outliner:
 
 
 def face_rows(task: DeepfakeSettings, table: pd.DataFrame, augmented: bool) -> list[FaceRow]:
+    """The rows of the run's own data, and of each extra set.
+
+    Faces are paired within their set, so that the look of a set says nothing of the label. A set of real faces alone
+    is therefore paired with self-blends, and is repeated to make that a fair share of an epoch.
+    """
+    if table.empty:
+        return []
+    sets = table.get("extra", pd.Series(0, table.index)).fillna(0)
+    own, *extras = (_rows_of_set(task, part, augmented) for _, part in table.groupby(sets))
+    rows = list(own)
+    for extra in extras:
+        target = extra[0].source.target
+        if extra[0].others:
+            rows += extra
+        elif target == 0 and task.self_blend:
+            repeats = int(np.clip(round(_BLENDED_EXTRA * len(own) / len(extra)), 1, _MOST_REPEATS))
+            rows += [
+                row._replace(weights=np.ones(2), self_blend=0.5, outliner=own[0].outliner) for row in extra
+            ] * repeats
+        else:
+            sources = dict.fromkeys(source for row in own for source in (row.source, row.original) if source)
+            others = [source for source in sources if source.target != target]
+            rows += [row._replace(others=others, weights=own[0].weights) for row in extra]
+    return rows
+
+
+def _rows_of_set(task: DeepfakeSettings, table: pd.DataFrame, augmented: bool) -> list[FaceRow]:
     """A row for each item. With pairs, an original has none of its own, since it comes with each of its fakes."""
     sources = dict(zip(table["id"], map(Source._make, table[["path", "entry", "target"]].to_numpy()), strict=True))
     by_class = [[source for source in sources.values() if source.target == target] for target in (0, 1)]
@@ -97,10 +128,10 @@ def face_rows(task: DeepfakeSettings, table: pd.DataFrame, augmented: bool) -> l
     weights = len(table) / np.maximum(sizes * np.count_nonzero(sizes), 1e-9)
     if task.pairs and augmented:
         table, weights = table[~table["id"].isin(table["original"]) | (table["target"] == 1)], np.ones(2)
-    outliner = next(iter(table.get("outliner", ())), None)
+    outliner = next(iter(table.get("outliner", pd.Series()).dropna()), None)
     originals = {name: source for name, source in sources.items() if source.target == 0}
     return [
-        FaceRow(sources[name], originals.get(original), by_class[1 - target], weights, outliner)
+        FaceRow(sources[name], originals.get(original), by_class[1 - target], weights, task.self_blend, outliner)
         for name, original, target in table[["id", "original", "target"]].to_numpy()
     ]
 
@@ -108,7 +139,7 @@ def face_rows(task: DeepfakeSettings, table: pd.DataFrame, augmented: bool) -> l
 def draw_faces(task: DeepfakeSettings, row: FaceRow, draw: Draw) -> dict[str, np.ndarray]:
     """One face, or a real and a fake one. A pair is augmented alike, so that only the faking tells its faces apart."""
     rng = draw.rng
-    blends = draw.augment and rng.random() < task.self_blend
+    blends = draw.augment and rng.random() < row.self_blend
     if not (task.pairs and draw.augment):
         crops = _crops(task, row.source, row.original, draw, False)[:1]
         crops = [_blended(task, crops[0], row.outliner, rng)] if blends and row.source.target == 0 else crops
@@ -183,7 +214,10 @@ def _view(task: DeepfakeSettings, crop: Crop, draw: Draw) -> tuple[np.ndarray, n
     ops = [op for op in draw.ops if not (crop.is_cached and op.name == "crop")]
     damage = replace(draw, ops=ops).damage(task.test_ops * (task.augment != "flip"))
     rgb, mask = centre_square(damage(rgb)), centre_square(damage(mask, mask=True))
-    return augment(*_scaled(rgb, mask, round(task.size / share)), task.size, draw.rng, task.augment)
+    rgb, mask = augment(*_scaled(rgb, mask, round(task.size / share)), task.size, draw.rng, task.augment)
+    side = task.size if draw.whole else round(task.patch * task.size)
+    top, left = (draw.rng.beta(2, 2, 2) * (task.size - side)).round().astype(int)  # mostly near the middle
+    return rgb[top : top + side, left : left + side], mask[top : top + side, left : left + side]
 
 
 def _scaled(rgb: np.ndarray, mask: np.ndarray, side: int) -> tuple[np.ndarray, np.ndarray]:
@@ -209,9 +243,8 @@ def label_and_mask_loss(model: nn.Module, batch: dict[str, Tensor], mask_weight:
 
 def predicted_masks(run: Run, member: Member, faces: np.ndarray) -> np.ndarray:
     """What a stored model's decoder draws."""
-    network = run.task.network(fresh=False)
-    network.load_state_dict(load_file(run.folder / member.weights))
-    unet = run.task.training_model(network).eval()
+    module = stored_module(run, member)
+    unet = run.task.training_model(module.classifier if member.has_novelty else module).eval()
     unet.load_state_dict(load_file(run.folder / str(member.extras)), strict=False)
     with torch.inference_mode():
         batches = torch.from_numpy(faces).split(8)

@@ -7,10 +7,11 @@ from typing import Self
 
 import numpy as np
 
-from facetell.engine.task import Answer, Network, Views
+from facetell.engine.panel import Network
+from facetell.engine.task import Answer, Views
 from facetell.errors import ItemError, NoFaceError
 from facetell.media.faces.detector import FaceDetector
-from facetell.media.faces.people import find_faces, refuse_crowd
+from facetell.media.faces.search import find_faces, refuse_crowd
 from facetell.media.ops import Damage
 from facetell.media.pictures import windows
 from facetell.media.pictures.photo import Photo
@@ -30,6 +31,12 @@ class Landmarks(Answer):
     def cells(self) -> list[float]:
         return list(self.points.round(3).ravel().tolist())
 
+    def record(self) -> dict[str, list]:
+        return {"points": self.points.round(2).tolist()}
+
+    def headline(self) -> str:
+        return "{} face(s) of {} points".format(*self.points.shape)
+
     def details(self) -> list[dict[str, float]]:
         faces = enumerate(self.points.round(2).tolist())
         return [
@@ -44,11 +51,12 @@ class Scene:
     item: FaceItem
     photo: Photo
     origin: np.ndarray = field(default_factory=lambda: np.eye(3))  # from its pixels to the undamaged photo's
+    turns: int = 0  # quarter turns anticlockwise that set the faces that were found upright
     _boxes: np.ndarray | None = None
 
     @classmethod
     def read(cls, item: FaceItem, damage: Damage | None) -> Self:
-        photo = Photo(item.path)
+        photo = Photo(item.path if item.content is None else item.pixels())
         width, height = photo.size
         if (box := item.box) and (min(box.x1, box.y1) < 0 or box.x0 > width or box.y0 > height):
             raise ItemError(item.path, f"the box ({box}) lies outside the picture, which is {width} × {height}")
@@ -61,7 +69,8 @@ class Scene:
         if self.item.box:
             return self._here(self.item.box)[None]
         if self._boxes is None:
-            boxes = find_faces(self.photo, detector()).boxes
+            found = find_faces(self.photo, detector())
+            boxes, self.turns = found.faces.boxes, found.turns
             if self.item.near:
                 boxes = _most_like(boxes, self._here(self.item.near))
             refuse_crowd(self.item.path, len(boxes))
@@ -87,7 +96,8 @@ def view_scene(scene: Scene, *, task: KeypointSettings, detector: Callable[[], F
     if task.frame == "picture":
         first = [windows.whole(scene.photo.size)]
     else:
-        first = [windows.around(box.reshape(2, 2), task.margin) for box in scene.boxes(detector)]
+        boxes = scene.boxes(detector)
+        first = [windows.around(box.reshape(2, 2), task.margin, scene.turns * np.pi / 2) for box in boxes]
     pixels = np.stack([scene.photo.look(window, task.shape) for window in first])
     return FaceWindows(pixels, {"faces": len(first)}, scene=scene, windows=first)
 

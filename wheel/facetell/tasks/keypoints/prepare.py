@@ -35,19 +35,7 @@ def training_data(task: KeypointSettings, data: Path, cache: Path) -> tuple[Keyp
     if task.frame == "face":
         task = replace(task, detector=task.detector or cast(Detector, default_detector()))
 
-    settings = task.frame, task.shape, task.margin, task.detector
-    versions = [
-        fingerprint(row, stamp(Path(row.path)), settings)
-        for row in table.drop(columns=["group", "name_group"]).itertuples(False)
-    ]
-    table = table.assign(
-        version=versions, cutout=[str(cache.absolute() / "faces" / f"{name}.jpg") for name in versions]
-    )
-    inspect = partial(_cut_out, task, threading.local())
-    table = task.checked(
-        table, data, cache, left_out, inspect=inspect, still_stored=lambda row: Path(row.cutout).exists()
-    )
-    table = table.assign(window=table["window"].map(np.array), face=table["face"].map(np.array))
+    table = with_cutouts(task, table, data, cache, left_out)
     if all(table["id"].str.contains(f"(?:^|/){IMM_NAME.replace('(', '(?:')}\\.")):
         # IMM's names state the person, and its custom is to validate on its last fifth, persons 33 to 40.
         persons = table["name_group"].astype(int).rank(method="dense", ascending=False).astype(int) - 1
@@ -60,6 +48,24 @@ def training_data(task: KeypointSettings, data: Path, cache: Path) -> tuple[Keyp
     shapes = (points - boxes[:, :1]) / np.diff(boxes, axis=1)
     mean_shape, mean_box = (tuple(np.nanmean(values, axis=0).round(4).ravel().tolist()) for values in (shapes, boxes))
     return replace(task, mean_shape=mean_shape, mean_box=mean_box), table
+
+
+def with_cutouts(
+    task: KeypointSettings, table: pd.DataFrame, data: Path, cache: Path, left_out: LeftOut
+) -> pd.DataFrame:
+    settings = task.frame, task.shape, task.margin, task.detector
+    versions = [
+        fingerprint(row, stamp(Path(row.path)), settings)
+        for row in table.drop(columns=["group", "name_group"]).itertuples(False)
+    ]
+    table = table.assign(
+        version=versions, cutout=[str(cache.absolute() / "faces" / f"{name}.jpg") for name in versions]
+    )
+    inspect = partial(_cut_out, task, threading.local())
+    table = task.checked(
+        table, data, cache, left_out, inspect=inspect, still_stored=lambda row: Path(row.cutout).exists()
+    )
+    return table.assign(window=table["window"].map(np.array), face=table["face"].map(np.array))
 
 
 def _with_layout(task: KeypointSettings, count: int) -> KeypointSettings:

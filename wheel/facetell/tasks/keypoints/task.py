@@ -11,7 +11,8 @@ import numpy as np
 
 from facetell.engine.data.inventory import LeftOut
 from facetell.engine.data.items import ItemsById
-from facetell.engine.task import Draw, Effort, Network
+from facetell.engine.panel import Network
+from facetell.engine.task import Draw, Effort
 from facetell.errors import FacetellError
 from facetell.lazy import lazy_modules
 from facetell.media.faces.detector import FaceDetector
@@ -25,9 +26,9 @@ if TYPE_CHECKING:
     from torch import Tensor, nn
 
     from facetell.tasks.keypoints import data as listing
-    from facetell.tasks.keypoints import findings, prepare, training
+    from facetell.tasks.keypoints import explain, findings, prepare, training
 else:
-    listing, findings, prepare, training = lazy_modules(__package__, "data findings prepare training")
+    listing, explain, findings, prepare, training = lazy_modules(__package__, "data explain findings prepare training")
 
 
 class Keypoints(KeypointSettings):
@@ -54,6 +55,10 @@ class Keypoints(KeypointSettings):
     def training_data(self, data: Path, cache: Path) -> tuple[Any, DataFrame]:
         return prepare.training_data(self if self.model == "plain" else self.with_normalisation(), data, cache)
 
+    def extra_data(self, data: Path, cache: Path) -> DataFrame:
+        left_out = LeftOut()
+        return prepare.with_cutouts(self, self.list_items(data, left_out, test=False), data, cache, left_out)
+
     def item(self, path: Path, box: Any = "", near: Any = "") -> FaceItem:
         """`box` is x0, y0, x1 and y1 of the one face to answer."""
         return FaceItem(path, *(None if str(edges) == "" else Box.checked(edges, path) for edges in (box, near)))
@@ -68,7 +73,9 @@ class Keypoints(KeypointSettings):
         return training.WithHeatmaps(network) if self.model == "heatmap" else network
 
     def loss(self, model: nn.Module, batch: dict[str, Tensor]) -> dict[str, Tensor]:
-        return (training.distance_and_heat if self.model == "heatmap" else training.squared_error)(model, batch)
+        if self.model == "heatmap":
+            return training.distance_and_heat(model, batch, self.along_contour)
+        return training.squared_error(model, batch)
 
     def read(self, item: FaceItem, effort: Effort, threads: int, damage: Damage | None = None) -> Scene:
         return Scene.read(item, damage)
@@ -88,6 +95,9 @@ class Keypoints(KeypointSettings):
 
     def answer(self, score: np.ndarray) -> Landmarks:
         return Landmarks(score.reshape(-1, len(self.chosen), 2))
+
+    def exhibits(self, item: FaceItem, answer: Landmarks, run: Any) -> list[Any]:
+        return explain.exhibits(item, answer)
 
     def listed(self, file: Path) -> ItemsById:
         return listing.listed_items(file, self.annotated)

@@ -6,6 +6,7 @@ from typing import Any
 import cv2
 import numpy as np
 from torch import Tensor, nn
+from torch.nn import functional
 
 from facetell.engine.task import Draw
 from facetell.media.augment import occlude
@@ -24,6 +25,8 @@ _FROM_POINTS = 0.035, (0.92, 1.1)
 _BOX_SHARE = 0.3  # of samples, where later passes need the rest
 _HEAT_WEIGHT = 0.1
 _HEAT_SPREAD = 0.7  # cells
+_STRAIGHT = 0.7  # the cosine of the largest bend in a contour
+_EVEN = 0.4  # the least ratio of its steps
 
 
 class WithHeatmaps(nn.Module):
@@ -96,14 +99,30 @@ def squared_error(model: nn.Module, batch: dict[str, Tensor]) -> dict[str, Tenso
     return {"loss": misses.square().sum() / (2 * count), "distance": misses.norm(dim=-1).sum() / count}
 
 
-def distance_and_heat(model: nn.Module, batch: dict[str, Tensor]) -> dict[str, Tensor]:
+def distance_and_heat(model: nn.Module, batch: dict[str, Tensor], along_contour: float) -> dict[str, Tensor]:
     """The distance alone is slow to teach a heatmap where to look, so each is also drawn to a blob at its point."""
     truth, (points, logits, centres) = batch["points"].nan_to_num(), model(batch["pixels"])
     labelled = batch["points"][..., 0].isfinite()
     weights = labelled / labelled.sum().clamp(min=1)
     cells = len(centres) ** 0.5  # across the window
-    distance = ((points - truth).norm(dim=-1) * weights).sum()
+    misses, tangents = points - truth, contour_tangents(batch["points"])
+    forgiven = misses - (1 - along_contour) * (misses * tangents).sum(dim=-1, keepdim=True) * tangents
+    distance, penalty = ((own.norm(dim=-1) * weights).sum() for own in (misses, forgiven))
     x, y = ((truth[..., axis, None] - centres[:, axis]) * cells / _HEAT_SPREAD for axis in (0, 1))
     blobs = (-(x * x + y * y) / 2).clamp(min=-40).softmax(dim=-1)  # clamped, since denormal numbers are slow
     heat_loss = -((blobs * logits.log_softmax(dim=-1)).sum(dim=-1) * weights).sum()
-    return {"loss": distance * cells + _HEAT_WEIGHT * heat_loss, "distance": distance}
+    return {"loss": penalty * cells + _HEAT_WEIGHT * heat_loss, "distance": distance}
+
+
+def contour_tangents(points: Tensor) -> Tensor:
+    """(N, K, 2): the unit tangent at each point that lies on a smooth line with those before and after it, or zero.
+
+    People agree on where a jaw's line is, and much less on where along it a point lies.
+    """
+    steps = functional.pad(points.diff(dim=1), (0, 0, 1, 1))
+    before, after = steps[:, :-1], steps[:, 1:]
+    one, other = before.norm(dim=-1), after.norm(dim=-1)
+    is_smooth = ((before * after).sum(dim=-1) > _STRAIGHT * one * other) & (
+        one.minimum(other) > _EVEN * one.maximum(other)
+    )
+    return functional.normalize(before + after, dim=-1).nan_to_num() * is_smooth[..., None]
