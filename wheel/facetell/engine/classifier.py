@@ -74,7 +74,6 @@ class Classifier(Task):
     largest_shrink: ClassVar[float] = 5.0  # that validation may fit
 
     stride: PositiveInt | None = None  # the encoder's stages that are coarser than this are dropped
-    statistics: bool = False  # a second head, on the statistics of feature maps at several depths
     shrink: PositiveFloat = 1.0  # the factor on the logits
 
     @property
@@ -88,9 +87,7 @@ class Classifier(Task):
     def network(self, *, fresh: bool) -> nn.Module:
         assert self.mean and self.std, "with_normalisation sets these"
         pretrained = fresh and self.pretrained
-        return networks.Classifier(
-            self.encoder, self.outputs, self.size, self.mean, self.std, pretrained, self.stride, self.statistics
-        )
+        return networks.Classifier(self.encoder, self.outputs, self.size, self.mean, self.std, pretrained, self.stride)
 
     def loss(self, model: nn.Module, batch: dict[str, Tensor]) -> dict[str, Tensor]:
         logits, targets = model(batch["pixels"]).float(), batch["target"]

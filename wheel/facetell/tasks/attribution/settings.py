@@ -8,7 +8,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from facetell.engine.classifier import Classifier
 from facetell.engine.settings import Names, Share, Training
 
-_BEFORE_0_4 = {"grid": 1, "stride": None, "statistics": False}
+_BEFORE_0_4 = {"grid": 1, "stride": None}
 _V2_L = {
     **_BEFORE_0_4,
     "encoder": "tf_efficientnetv2_l.in21k_ft_in1k",
@@ -42,6 +42,8 @@ class AttributionSettings(Classifier):
     former_defaults = _BEFORE_0_4
     inferred = ("mean", "std", "classes", "labels")
 
+    encoder: str = "tf_efficientnetv2_b0.in1k"
+    stride: PositiveInt | None = 16
     crops: Annotated[int, Field(ge=0, le=64)] = 9
     grid: PositiveInt = 8
     classes: Names = ()
@@ -54,7 +56,7 @@ class AttributionSettings(Classifier):
     mixup: NonNegativeFloat = 0.2
     cutmix: NonNegativeFloat = 1.0
     align: bool = True
-    training: Training = Training(samples=14_000, batch_size=8, ema=0.99)
+    training: Training = Training(samples=14_000, batch_size=8, optimizer="muon", ema=0.99)
 
     @property
     def training_crops(self) -> int:
