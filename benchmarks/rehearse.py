@@ -1,6 +1,7 @@
-"""Rehearse a submission: Kaggle's package versions, no network, read-only inputs, and the checkout's answers to match.
+"""Rehearse on Kaggle's package versions, with no network and read-only inputs. The checkout's answers must match.
 
 python -m benchmarks.rehearse VIDEOS RUN --work FOLDER
+python -m benchmarks.rehearse COMPETITION TASK --train METRIC --work FOLDER    (the training kernel first)
 
 Needs Linux with `unshare` and `ip`, and uv (pip install uv). The environments in FOLDER take about 7 GB each.
 """
@@ -11,6 +12,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -22,7 +24,10 @@ IMAGE = [
     *("albumentations==2.0.8", "safetensors", "typer", "pydantic", "requests", "nbconvert", "ipykernel", "pip"),
 ]
 TORCHES = {"3.13": ["torch==2.11.*", "torchvision==0.26.*"], "3.12": ["torch==2.10.*", "torchvision==0.25.*"]}
-LAYOUTS = {"3.13": ("datasets/someone/bundle", "competitions/dfdc"), "3.12": ("bundle", "dfdc")}
+LAYOUTS = {
+    "3.13": ("datasets/someone/bundle", "competitions/dfdc", "notebooks/someone/training"),
+    "3.12": ("bundle", "dfdc", "training"),
+}
 # New namespaces: the loopback alone, which Jupyter needs, and the inputs mounted read-only.
 SEALED = 'ip link set lo up && mount --bind -o ro "$0" "$0" && ! touch "$0/x" 2>/dev/null && exec "$@"'
 BUDGET = "8h"  # ample on both sides, so that both spend the same effort
@@ -35,46 +40,68 @@ def environment(folder, version):
     return folder / "bin"
 
 
-def run_kernel(programs, bundle, videos, expected, layout, scratch):
-    root, working = scratch / "input", scratch / "working"
-    shutil.copytree(bundle.folder, root / layout[0])
-    shutil.copytree(videos, root / layout[1] / "test_videos")
-    expected.assign(label=0.5).to_csv(root / layout[1] / "sample_submission.csv", index=False)
-    shutil.copytree(bundle.kernel_folder, working)
-    settings = {"FACETELL_INPUT_ROOT": str(root), "FACETELL_BUDGET": BUDGET}
+def execute(programs, notebook, root, **settings):
+    working = notebook.parent
     subprocess.run(
         [
             *("unshare", "--map-root-user", "--net", "--mount", "sh", "-c", SEALED, root),
-            *(programs / "python", "-m", "nbconvert", "--execute", "--to", "notebook", "submission.ipynb"),
+            *(programs / "python", "-m", "nbconvert", "--execute", "--to", "notebook", notebook.name),
         ],
         cwd=working,
-        env=settings | {"HOME": str(working), "PATH": f"{programs}:{os.defpath}:/usr/sbin:/sbin"},
+        env=settings
+        | {"FACETELL_INPUT_ROOT": str(root), "HOME": str(working), "PATH": f"{programs}:{os.defpath}:/usr/sbin:/sbin"},
         check=True,
     )
-    assert "not installed" not in (working / "submission.nbconvert.ipynb").read_text(), "ONNX Runtime was passed over"
-    return pd.read_csv(working / "submission.csv")
+    assert "not installed" not in notebook.with_suffix(".nbconvert.ipynb").read_text(), "ONNX Runtime was passed over"
+
+
+def submit(programs, root, kernel, model, scratch):
+    """The largest difference between the kernel's submission and the checkout's."""
+    working = shutil.copytree(kernel, scratch / "submitting")
+    execute(programs, working / "submission.ipynb", root, FACETELL_BUDGET=BUDGET)
+    inputs, sample = facetell.find_test_data(root)
+    facetell.submit(inputs, model, scratch / "expected.csv", sample=sample, budget=BUDGET)
+    written, expected = (pd.read_csv(path) for path in (working / "submission.csv", scratch / "expected.csv"))
+    pd.testing.assert_frame_equal(written, expected, atol=1e-3)
+    return len(written), (written.select_dtypes("number") - expected.select_dtypes("number")).abs().to_numpy().max(
+        initial=0
+    )
+
+
+def from_a_run(programs, bundle, videos, layout, scratch):
+    root = scratch / "input"
+    shutil.copytree(bundle.folder, root / layout[0])
+    names = [path.name for path in shutil.copytree(videos, root / layout[1] / "test_videos").iterdir()]
+    pd.DataFrame({"filename": names, "label": 0.5}).to_csv(root / layout[1] / "sample_submission.csv", index=False)
+    return submit(programs, root, bundle.kernel_folder, bundle.folder, scratch)
+
+
+def from_training(programs, bundle, competition, layout, scratch, metric):
+    root = scratch / "input"
+    shutil.copytree(bundle.folder, root / layout[0])
+    shutil.copytree(competition, root / layout[1])
+    working = shutil.copytree(bundle.kernel_folder, scratch / "training")
+    execute(programs, working / "training.ipynb", root, FACETELL_BUDGET="40s", FACETELL_METRIC=metric)
+    shutil.copytree(working, root / layout[2], ignore=shutil.ignore_patterns(".*"))
+    return submit(programs, root, working / "bundle-kernel", working / "run", scratch)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("videos", type=Path)
-    parser.add_argument("run", type=Path)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("model", help="a run, or with --train a task")
+    parser.add_argument("--train", metavar="METRIC")
     parser.add_argument("--work", type=Path, required=True)
     arguments = parser.parse_args()
     work = arguments.work.absolute()
     shutil.rmtree(work / "bundle-kernel", ignore_errors=True)  # bundling would keep an earlier notebook
-    bundle = facetell.bundle(arguments.run, work / "bundle")
-    answers = facetell.submit(arguments.videos, arguments.run, None, budget=BUDGET).table()
-    expected = answers[["id", "label"]].rename(columns={"id": "filename"})
-    differences = []
+    bundle = (facetell.training_bundle if arguments.train else facetell.bundle)(arguments.model, work / "bundle")
+    rehearse = partial(from_training, metric=arguments.train) if arguments.train else from_a_run
     for version, layout in LAYOUTS.items():
         programs = environment(work / version, version)
         with tempfile.TemporaryDirectory() as scratch:
-            written = run_kernel(programs, bundle, arguments.videos, expected, layout, Path(scratch))
-        assert written["filename"].tolist() == expected["filename"].tolist()
-        differences.append((written["label"] - expected["label"]).abs().max())
-        print(f"Python {version}: {len(written)} rows, largest difference {differences[-1]:.1e}", flush=True)
-    sys.exit(int(max(differences) > 1e-3))
+            rows, difference = rehearse(programs, bundle, arguments.data, layout, Path(scratch))
+        print(f"Python {version}: {rows} rows, largest difference {difference:.1e}", flush=True)
 
 
 if __name__ == "__main__":

@@ -75,14 +75,16 @@ def test_the_kernel_gives_the_checkouts_answers_and_the_demo_model_has_learned(w
     assert "40 ok" in outputs
     assert submission["filename"].tolist() == pd.read_csv(data / "sample_submission.csv")["filename"].tolist()
     assert roc_auc_score(pd.read_csv(data / "test_labels.csv")["label"], submission["label"]) > 0.9
-    model, frames = facetell.load(work / "run"), pd.read_csv(tmp_path / "submission.report.csv")["frames"]
-    for row in range(4):
-        expected = model.predict(data / "test_videos" / submission["filename"][row], frames=int(frames[row]))
-        assert submission["label"][row] == pytest.approx(expected.probability, abs=1e-3)
+    model = facetell.load(work / "run")
+    for row in range(-4, 0):  # by then the budget has measured the pace, and gives the most effort
+        expected = model.predict(
+            data / "test_videos" / submission["filename"].iloc[row], frames=2 * model.runs[0].task.frames
+        )
+        assert submission["label"].iloc[row] == pytest.approx(expected.probability, abs=1e-3)
 
 
 def test_the_validation_notebook(work):
-    assert pictures(execute(ROOT / "notebooks/deepfake_validate.ipynb", work.parents[1])) == 5
+    assert pictures(execute(ROOT / "notebooks/deepfake_validate.ipynb", work.parents[1])) == 6
     scores = pd.read_csv(work / "run/validation/scores.csv", index_col="condition")
     assert {"clean", "mixed", "jpeg", "reencode", "4 frames"} <= set(scores.index)
     assert scores.loc["clean", "log_loss"] < scores.loc["mixed", "log_loss"]
@@ -108,6 +110,29 @@ def test_keypoints_from_training_to_the_kernel(tmp_path):
     assert "20 ok" in outputs
     assert submission["Id"].tolist() == list(range(len(truth)))
     assert np.abs(submission["Predicted"] - truth).mean() < 1.5
+
+
+def test_a_competition_from_an_own_module_to_a_bundle(tmp_path):
+    assert pictures(execute(ROOT / "notebooks/competition.ipynb", tmp_path)) == 1
+    work = tmp_path / "work/competition-demo"
+    scores = pd.read_csv(work / "blend/validation/scores.csv").query("condition == 'clean'").set_index("model")
+    assert list(scores.index) == ["first", "own", "tuned", "ensemble", "blend"]
+    summary = facetell.submit(work / "data/test.csv", work / "bundle", None)
+    assert (summary.table()["TARGET"].astype(int) == pd.read_csv(work / "data/test_labels.csv")["y"]).mean() > 0.8
+
+
+def test_a_training_kernels_output_serves_the_submission_kernel(tmp_path):
+    root, working = tmp_path / "input", tmp_path / "working"
+    made = facetell.training_bundle(
+        "attribution", root / "datasets/someone/training", recipe="demo", settings={"epochs": 2}, pythons=()
+    )
+    working.mkdir()
+    notebook = shutil.move(made.kernel_folder, tmp_path) / Path("training.ipynb")
+    facetell.demo_data("attribution", out=root / "competitions/demo")
+    execute(notebook, working, FACETELL_INPUT_ROOT=str(root), FACETELL_METRIC="accuracy")
+    shutil.copytree(working, root / "notebooks/someone/training")
+    outputs = execute(working / "bundle-kernel/submission.ipynb", tmp_path, FACETELL_INPUT_ROOT=str(root))
+    assert "60 ok" in json.dumps(outputs)
 
 
 def test_every_notebook_was_executed(request):

@@ -27,6 +27,7 @@ class Toy(Classifier):
     columns = ("id", "light")
     # One logit, and effort by frames, as for videos.
     outputs, details_file, largest_shrink = 1, "", 1.0
+    usual_submission, positive_class = "probabilities", 1
     probabilities, answer, reading_cost = Deepfake.probabilities, Deepfake.answer, Deepfake.reading_cost
     conclude = Task.conclude
 

@@ -8,6 +8,7 @@ from facetell.version import __version__
 
 if TYPE_CHECKING:
     from facetell.api import (
+        blend,
         bundle,
         demo,
         demo_data,
@@ -18,10 +19,12 @@ if TYPE_CHECKING:
         project_time,
         submit,
         train,
+        training_bundle,
         validate,
     )
     from facetell.engine.classifier import Classifier
-    from facetell.engine.kaggle.conventions import find_test_data
+    from facetell.engine.kaggle.conventions import find_test_data, find_training_data
+    from facetell.engine.metric import Metric
     from facetell.engine.task import Task
     from facetell.errors import FacetellError
     from facetell.media.faces.detector import FaceDetector
@@ -32,9 +35,10 @@ if TYPE_CHECKING:
 os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")
 
 _MODULES = {
-    "api": "bundle demo demo_data explain load morph prepare project_time submit train validate",
+    "api": "blend bundle demo demo_data explain load morph prepare project_time submit train training_bundle validate",
     "engine.classifier": "Classifier",
-    "engine.kaggle.conventions": "find_test_data",
+    "engine.kaggle.conventions": "find_test_data find_training_data",
+    "engine.metric": "Metric",
     "engine.task": "Task",
     "errors": "FacetellError",
     "media.faces.detector": "FaceDetector",

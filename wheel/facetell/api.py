@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
 from os import PathLike
 from pathlib import Path
@@ -17,6 +17,7 @@ from facetell.engine.inference.predictor import Predictor, check_ensemble, defau
 from facetell.engine.inference.results import SubmissionFiles
 from facetell.engine.inference.runtime import choose_runtime
 from facetell.engine.kaggle.conventions import Names, find_in_mount
+from facetell.engine.metric import Metric, as_metric
 from facetell.engine.run import Run, open_runs
 from facetell.engine.settings import seconds
 from facetell.engine.task import Task
@@ -29,8 +30,10 @@ from facetell.outputs import check_folder, claim_folder
 
 if TYPE_CHECKING:
     from facetell.engine.kaggle import bundle as bundling
+    from facetell.engine.kaggle import training as offline
     from facetell.engine.reports import explain as explaining
-    from facetell.engine.training import trainer
+    from facetell.engine.training import initial, own, trainer
+    from facetell.engine.validation import blend as blending
     from facetell.engine.validation import validate as validating
     from facetell.tasks.deepfake import prepare as preparing
     from facetell.tasks.keypoints import morph as morphing
@@ -38,11 +41,15 @@ else:
     bundling, explaining, trainer, validating = lazy_modules(
         "facetell.engine", "kaggle.bundle reports.explain training.trainer validation.validate"
     )
+    offline, initial, own, blending = lazy_modules(
+        "facetell.engine", "kaggle.training training.initial training.own validation.blend"
+    )
     preparing, morphing = lazy_modules("facetell.tasks", "deepfake.prepare keypoints.morph")
 
 Paths = StrPath | Sequence[StrPath]
 Runs = Run | StrPath | Sequence[Run | StrPath]  # a run, its folder, a bundle, or a list of those for an ensemble
 Settings = Mapping[str, Any] | None
+Scoring = str | Metric | Callable[..., float] | None
 
 
 def prepare(
@@ -70,6 +77,13 @@ def train(
     budget: float | str | None = None,
     processes: int | None = None,
     extra: Paths = (),
+    init: Run | StrPath | None = None,
+    metric: Scoring = None,
+    network: Callable[[int], Any] | None = None,
+    loss: Callable[[Any, Any], Any] | None = None,
+    augment: Any = None,
+    callbacks: Sequence[Callable[[dict[str, float], Any], bool | None]] = (),
+    trackers: Sequence[Any] | None = None,
     **options: Any,
 ) -> Run:
     """Train a model for each fold and seed into the folder `out`. Called again, it resumes.
@@ -80,6 +94,9 @@ def train(
         extra: more such data, which is trained on and never held out, and so leaves the folds as they are.
         recipe, settings: a named set of settings, and changes to it.
         folds, seeds: the models to train. By default every fold, with seed 0.
+        init: a run or a weights file to start from.
+        metric: the competition's, by name, or a function or a `Metric`. It also decides what a submission holds.
+        network, loss, augment, callbacks, trackers: parts of your own, as docs/open-training.md describes.
         ops: test ops of your own, to augment with beside the built-in ones.
         budget: a time such as "30m", counted from this call and shared by the models.
         processes: how many train each model together. By default one for each GPU.
@@ -90,8 +107,12 @@ def train(
     """
     deadline = _deadline(budget, time.monotonic())
     chosen = tasks.recipe(task, recipe, settings)
+    metric = metric or (settings or {}).get("metric")
+    chosen = chosen.with_settings(_scored_by(chosen, metric))
+    start = initial.Initial.open(Path(init.folder if isinstance(init, Run) else init)) if init else None
+    parts = own.Own(network, loss, augment, callbacks, as_metric(metric) if metric else None, trackers or ())
     arguments = Path(data), Path(out), recipe, settings or {}, folds or (), seeds or (0,), ops, deadline, processes
-    return trainer.Trainer(*arguments, _paths(extra or ())).train(chosen, **options)
+    return trainer.Trainer(*arguments, _paths(extra or ()), start, parts).train(chosen, **options)
 
 
 def validate(
@@ -103,6 +124,7 @@ def validate(
     repeats: int = defaults.REPEATS,
     each_op: bool = True,
     limit: int | None = None,
+    metric: Scoring = None,
     calibrate: bool = True,
     false_alarms: float = defaults.FALSE_ALARMS,
     workers: int | None = None,
@@ -117,18 +139,53 @@ def validate(
         repeats: how many copies of each file get a random mix of ops.
         each_op: whether to score each op alone too, and fewer frames a video.
         limit: score a random sample of this many files.
+        metric: as for `train`, which it replaces.
         calibrate: whether a full out-of-fold validation fits each run's shrink factor and thresholds, and stores them.
         false_alarms: the share of real files that the thresholds may call fake, and of fakes that they may call real.
         workers, runtime: as for `submit`.
 
     >>> facetell.validate("run", repeats=2).headline()
     """
-    opened = _open(runs)
+    opened = _open(runs, metric)
     source = None if data is None else Path(data).absolute()
-    folder = Path(out) if out else opened[0].folder / (f"validation-{source.stem}" if source else "validation")
+    home = opened[0].folder.parents[1] if opened[0].blended else opened[0].folder
+    name = "validation-again" if opened[0].blended else "validation"
+    folder = Path(out) if out else home / (f"validation-{source.stem}" if source else name)
     chosen = [op if isinstance(op, Op) else op_named(op) for op in ops or OPS]
     rate = false_alarms if calibrate else None
-    return validating.validate(opened, folder, source, chosen, repeats, each_op, limit, rate, workers, runtime)
+    return validating.validate(
+        opened,
+        folder,
+        source,
+        chosen,
+        repeats,
+        each_op,
+        limit,
+        rate,
+        workers,
+        runtime,
+        as_metric(metric) if metric else None,
+    )
+
+
+def blend(
+    runs: Runs,
+    out: StrPath,
+    *,
+    metric: Scoring = None,
+    repeats: int = defaults.BLEND_REPEATS,
+    false_alarms: float = defaults.FALSE_ALARMS,
+    workers: int | None = None,
+    runtime: str = defaults.RUNTIME,
+) -> validating.Validation:
+    """Fit weights for `runs` on damaged out-of-fold predictions. The folder `out` then stands wherever a run does.
+
+    The runs must share their folds. `metric`, `repeats`, `false_alarms`, `workers` and `runtime` are as for `validate`.
+
+    >>> print(facetell.blend(["run_a", "run_b"], "blend").findings.differences)
+    """
+    chosen = as_metric(metric) if metric else None
+    return blending.blend(_open(runs, metric), Path(out), chosen, repeats, false_alarms, workers, runtime)
 
 
 def load(runs: Runs, *, runtime: str = defaults.RUNTIME) -> Predictor:
@@ -154,6 +211,7 @@ def submit(
     workers: int | None = None,
     runtime: str = defaults.RUNTIME,
     as_video: bool = False,
+    metric: Scoring = None,
     **options: Any,
 ) -> submitting.Summary:
     """Answer many files with `runs`, keeping `out` a complete submission throughout. Called again, it resumes.
@@ -168,13 +226,14 @@ def submit(
         timeout: the time without progress after which one file is given up.
         workers: the number of processes. By default one a core.
         runtime: "auto", "onnx", "torch" or "cuda".
+        metric: in place of the run's, to decide between labels and probabilities.
         as_video: answer each folder of pictures as the frames of one video.
         options: the task's own. Attribution takes `balanced`, to give every class equally many pictures.
 
     >>> print(facetell.submit("test_videos", "run", "submission.csv", budget="9h"))
     """
     return submitting.submit(
-        opened := _open(runs),
+        opened := _open(runs, metric),
         _paths(inputs),
         out=None if out is None else Path(out),
         sample=None if sample is None else Path(sample),
@@ -216,15 +275,40 @@ def bundle(
     competition: str | None = None,
     pythons: Sequence[str] = defaults.KAGGLE_PYTHONS,
     limit_mb: float = defaults.SIZE_LIMIT_MB,
+    metric: Scoring = None,
+    sample: StrPath | None = None,
 ) -> bundling.Bundle:
     """Write `out`, a folder to upload as a Kaggle dataset, and beside it `out`-kernel, the notebook that uses it.
 
     `owner` and `slug` name the dataset, and `competition` is attached to the notebook. Wheels are downloaded for each
-    of `pythons`. The size is reported against `limit_mb`.
+    of `pythons`. The size is reported against `limit_mb`. It stops unless it can tell what the kernel is to write,
+    from `metric` and the `sample` submission. By default those are the ones that the run was trained with.
 
     >>> print(facetell.bundle("run", "bundle", owner="you", competition="deepfake-detection-challenge"))
     """
-    return bundling.make_bundle(_open(runs), Path(out), Names.checked(owner, slug, competition), pythons, limit_mb)
+    names, example = Names.checked(owner, slug, competition), Path(sample) if sample else None
+    return bundling.make_bundle(_open(runs, metric), Path(out), names, pythons, limit_mb, example)
+
+
+def training_bundle(
+    task: str,
+    out: StrPath,
+    *,
+    recipe: str = defaults.RECIPE,
+    settings: Settings = None,
+    owner: str | None = None,
+    slug: str = defaults.TRAINING_SLUG,
+    competition: str | None = None,
+    pythons: Sequence[str] = defaults.KAGGLE_PYTHONS,
+) -> bundling.Bundle:
+    """Write `out`, a Kaggle dataset to train `task` from with the internet off, and its notebook in `out`-kernel.
+
+    `recipe` and `settings` are as for `train`, and `owner`, `slug`, `competition` and `pythons` as for `bundle`.
+
+    >>> print(facetell.training_bundle("attribution", "training", owner="you", competition="a-competition"))
+    """
+    chosen, names = tasks.recipe(task, recipe, settings), Names.checked(owner, slug, competition)
+    return offline.make_training_bundle(chosen, recipe, settings or {}, Path(out), names, pythons, math.inf)
 
 
 def project_time(inputs: Paths, runs: Runs, files: int) -> submitting.Projection:
@@ -273,10 +357,16 @@ def _paths(paths: Paths) -> list[Path]:
     return [Path(paths)] if isinstance(paths, str | PathLike) else [Path(path) for path in paths]
 
 
-def _open(runs: Runs) -> list[Run]:
+def _scored_by(task: Task, metric: Scoring) -> dict[str, str]:
+    if metric and "metric" not in task.settings():
+        raise FacetellError(f"the {task.name} task has its own scores, and takes no metric")
+    return {"metric": as_metric(metric).name, "submits": as_metric(metric).takes} if metric else {}
+
+
+def _open(runs: Runs, metric: Scoring = None) -> list[Run]:
     opened = []
     for run in [runs] if isinstance(runs, Run | str | PathLike) else runs:
         opened += [run.reopened()] if isinstance(run, Run) else open_runs(Path(run))
     if not opened:
         raise FacetellError("no run was given")
-    return opened
+    return [run.with_settings(_scored_by(run.task, metric)) for run in opened]

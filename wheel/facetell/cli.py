@@ -29,7 +29,13 @@ Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help
 Runs = Annotated[list[Path], Option("--run", help="A run's folder, or a bundle. Repeat it for an ensemble.")]
 WorkerCount = Annotated[int | None, Option(help="Worker processes. By default one a core.")]
 Runtime = Annotated[str, Option(help="auto, onnx, torch or cuda.")]
+MetricName = Annotated[str | None, Option(help="log_loss, auc, average_precision, accuracy, balanced_accuracy or f1.")]
+FalseAlarms = Annotated[float, Option(help="The share of real files that verdicts may call fake.")]
 TaskName = Annotated[str, Argument(help="deepfake, attribution or keypoints.")]
+Owner = Annotated[str | None, Option(help="Your Kaggle user name. By default from Kaggle's own settings.")]
+Slug = Annotated[str, Option(help="The dataset's name on Kaggle.")]
+Competition = Annotated[str | None, Option(help="The competition to attach to the notebook.")]
+Pythons = Annotated[str, Option(help="Fetch wheels for these Pythons. Empty fetches none.")]
 _PYTHONS = ",".join(defaults.KAGGLE_PYTHONS)
 Data = Annotated[Path, Argument(help="DFDC's layout, a folder with real/ and fake/, or a CSV.")]
 
@@ -66,6 +72,9 @@ def train(
     seeds: Annotated[list[int] | None, Option("--seed", help="A seed to train with. Repeatable; by default 0.")] = None,
     budget: Annotated[str | None, Option(help="End within this time, such as 30m. The schedule adapts.")] = None,
     extra: Annotated[list[Path] | None, Option(help="More data to train on, outside the folds. Repeatable.")] = None,
+    init: Annotated[Path | None, Option(help="A run or a weights file to start from.")] = None,
+    metric: MetricName = None,
+    trackers: Annotated[list[str] | None, Option("--track", help="Such as tensorboard. Repeatable.")] = None,
     unlabelled: Annotated[Path | None, Option(help="Attribution: pseudo-label these pictures, in stages.")] = None,
     thresholds: Annotated[list[float] | None, Option("--threshold", help="Of each added stage: 0.9 and 0.8.")] = None,
     final_recipe: Annotated[str | None, Option(help="Another recipe for the last stage.")] = None,
@@ -86,13 +95,28 @@ def validate(
     repeats: Annotated[int, Option(help="Damaged copies of each item.")] = defaults.REPEATS,
     each_op: Annotated[bool, Option(help="Also score each op alone, and fewer frames a video.")] = True,
     limit: Annotated[int | None, Option(help="Score a random sample of this many items.")] = None,
+    metric: MetricName = None,
     calibrate: Annotated[bool, Option(help="Fit the shrink factor and thresholds, and store them.")] = True,
-    false_alarms: Annotated[float, Option(help="The share of real files to call fake.")] = defaults.FALSE_ALARMS,
+    false_alarms: FalseAlarms = defaults.FALSE_ALARMS,
     workers: WorkerCount = None,
     runtime: Runtime = defaults.RUNTIME,
 ) -> None:
     """Score runs as a test would, on damaged held-out files. Run it again to resume."""
     typer.echo(facetell.validate(**locals()))
+
+
+@app.command()
+def blend(
+    runs: Annotated[list[Path], Argument(help="Two or more, with the same folds.")],
+    out: Annotated[Path, Option(help="The blend's folder, which stands wherever a run does.")],
+    metric: MetricName = None,
+    repeats: Annotated[int, Option(help="Damaged copies of each item.")] = defaults.BLEND_REPEATS,
+    false_alarms: FalseAlarms = defaults.FALSE_ALARMS,
+    workers: WorkerCount = None,
+    runtime: Runtime = defaults.RUNTIME,
+) -> None:
+    """Fit weights for several runs out of fold, and report the gain. Run it again to resume."""
+    typer.echo(facetell.blend(**locals()))
 
 
 @app.command()
@@ -118,6 +142,7 @@ def predict(
     timeout: Annotated[str, Option(help="Give up on a file that is stuck so long.")] = f"{defaults.TIMEOUT:g}s",
     workers: WorkerCount = None,
     runtime: Runtime = defaults.RUNTIME,
+    metric: MetricName = None,
     as_video: Annotated[bool, Option(help="Answer each folder of pictures as the frames of one video.")] = False,
     balanced: Annotated[bool, Option(help="Attribution: give every class equally many pictures.")] = False,
 ) -> None:
@@ -144,24 +169,51 @@ def morph(
 def bundle(
     runs: Runs,
     out: Annotated[Path, Option(help="The dataset's folder. The notebook goes beside it, in OUT-kernel.")],
-    owner: Annotated[str | None, Option(help="Your Kaggle user name. By default from Kaggle's own settings.")] = None,
-    slug: Annotated[str, Option(help="The dataset's name on Kaggle.")] = defaults.SLUG,
-    competition: Annotated[str | None, Option(help="The competition to attach to the notebook.")] = None,
-    python: Annotated[str, Option(help="Fetch wheels for these Pythons. Empty fetches none.")] = _PYTHONS,
+    owner: Owner = None,
+    slug: Slug = defaults.SLUG,
+    competition: Competition = None,
+    python: Pythons = _PYTHONS,
     limit_mb: Annotated[float, Option(help="The competition's limit on size.")] = defaults.SIZE_LIMIT_MB,
+    metric: MetricName = None,
+    sample: Annotated[Path | None, Option(help="The sample submission, to check what the kernel will write.")] = None,
     time_on: Annotated[Path | None, Option(help="Time the bundle on a few of the files in this folder.")] = None,
     project: Annotated[int, Option(min=1, help="With --time-on, the number of files to project to.")] = 4000,
 ) -> None:
     """Pack runs and wheels for an offline Kaggle kernel."""
     pythons = python.replace(",", " ").split()
     made = facetell.bundle(
-        runs, out, owner=owner, slug=slug, competition=competition, pythons=pythons, limit_mb=limit_mb
+        runs,
+        out,
+        owner=owner,
+        slug=slug,
+        competition=competition,
+        pythons=pythons,
+        limit_mb=limit_mb,
+        metric=metric,
+        sample=sample,
     )
     typer.echo(made)
     if time_on:
         typer.echo(facetell.project_time(time_on, out, project))
     if not made.fits:
         raise typer.Exit(1)
+
+
+@app.command()
+def training_bundle(
+    task: TaskName,
+    out: Annotated[Path, Option(help="The dataset's folder. The notebook goes beside it, in OUT-kernel.")],
+    recipe: Recipe = defaults.RECIPE,
+    settings: Settings = None,
+    owner: Owner = None,
+    slug: Slug = defaults.TRAINING_SLUG,
+    competition: Competition = None,
+    python: Pythons = _PYTHONS,
+) -> None:
+    """Pack wheels and pretrained weights, to train in an offline Kaggle notebook."""
+    options = dict[str, Any](locals(), settings=_pairs(settings), pythons=python.replace(",", " ").split())
+    del options["python"]
+    typer.echo(facetell.training_bundle(**options))
 
 
 def _pairs(settings: list[str] | None) -> dict[str, str]:

@@ -20,6 +20,7 @@ _DESCRIPTIONS = {
     "run.json": ("run", {"format", "task", "settings", "models"}),
     "cache.json": ("cache", {"format", "detector", "frames", "crop_margin"}),
     "facetell-bundle.json": ("bundle", {"format", "runs", "hashes"}),
+    "blend.json": ("blend", {"format", "runs"}),
     "kernel-metadata.json": ("kernel", {"code_file", "dataset_sources"}),
 }
 
@@ -122,7 +123,8 @@ def _is_our_journal(path: Path) -> bool:
 
 
 def _holds_our_notebook(folder: Path) -> bool:
-    return (notebook := folder / "submission.ipynb").is_file() and b"facetell-bundle.json" in notebook.read_bytes()
+    notebooks = (folder / name for name in ("submission.ipynb", "training.ipynb"))
+    return any(notebook.is_file() and b"facetell-bundle.json" in notebook.read_bytes() for notebook in notebooks)
 
 
 def _stored(path: Path) -> dict[str, Any]:

@@ -42,7 +42,7 @@ def test_a_sample_reads_the_same_however_it_was_saved(items, separator, newline,
         (b"id,p\n000.txt,0,5\n", "line 2: 3 cells"),
         (b"id,p\nother,0.5\n", "none of its ids"),
         ("id,p\n000,0".encode("utf-16"), "not UTF-8"),
-        (b"id,p,q\n000,0,0\n", "2 columns"),
+        (b"id,p,q\n000,0,0\n", "not the run's classes"),
     ],
 )
 def test_a_bad_sample_names_its_fault(items, tmp_path, content, cause):

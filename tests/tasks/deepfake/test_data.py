@@ -91,7 +91,7 @@ def test_a_csv_as_a_spreadsheet_saves_it(tmp_path):
     [
         ("labels.csv", "path,label\na.mp4,real\nb.mp4,maybe", "line 3: the label 'maybe'"),
         ("labels.csv", "path,label\na.mp4,real\na.mp4,fake", "line 3: a.mp4 is already on line 2"),
-        ("labels.csv", "name,kind\na.mp4,real", "columns path and label"),
+        ("labels.csv", "name,kind\na.mp4,real", "a column of files"),
         ("labels.csv", "path,label\na.mp4,1\nTotal,1", "line 3: a row of totals"),
         ("labels.csv", "path,label,original\na/x.mp4,0\nb/x.mp4,0\ny.mp4,1,x.mp4", "line 4: the original x.mp4 may be"),
         ("metadata.json", "[1, 2", "not DFDC metadata"),

@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 import torch
@@ -145,7 +147,35 @@ def test_a_point_that_is_not_labelled_is_not_trained_on(unlabelled, model, tmp_p
     assert of_first.abs().sum() > 0 == of_second.abs().sum()
 
 
-def test_pixels_in_a_column_get_one_short_line(tmp_path):
-    with pytest.raises(FacetellError, match=r"line 2: .* is no path") as caught:
-        listed(tmp_path, "a.csv", "nose_x,nose_y,Image\n1,2," + "238 " * 9216)
+def test_pixels_that_make_no_picture_get_one_short_line(tmp_path):
+    with pytest.raises(FacetellError, match="line 2: expected a square picture") as caught:
+        listed(tmp_path, "a.csv", "nose_x,nose_y,Image\n1,2," + "238 " * 9215)
     assert len(str(caught.value)) < 300
+
+
+def test_coco_wflw_and_tables_of_pixels_give_the_same_points(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    rng = np.random.default_rng(0)
+    gray, points = rng.integers(256, size=(32, 32), dtype=np.uint8), rng.integers(1, 31, (98, 2)).astype(float)
+    gappy = np.vstack([points[:-1], [np.nan] * 2])
+    cells, names = [f"{value:g}" for value in gappy.flat], [f"p{point}_{axis}" for point in range(98) for axis in "xy"]
+    triples = np.c_[points, [2] * 97 + [0]].ravel().tolist()
+    coco = {"images": [{"id": 7, "file_name": "a b.png"}], "annotations": [{"image_id": 7, "keypoints": triples}]}
+    files = {
+        "annotations/face_train.json": json.dumps(coco),
+        "WFLW_annotations/lists/list_98pt_rect_attr_train.txt": " ".join(
+            map(str, [*gappy.flat, 0, 0, 31, 31, *[0] * 6, "a b.png"])
+        ),
+        "training.csv": f"{','.join(names)},Image\n{','.join(cells[:-2])},,,{' '.join(map(str, gray.flat))}",
+        "points.csv": f"image_name,{','.join(map(str, range(196)))}\na b.png,{','.join(cells)}",
+    }
+    for number, (name, text) in enumerate(files.items()):
+        root = tmp_path / str(number)
+        for folder in ((root / name).parent, root / "images"):
+            folder.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(gray).save(root / "images/a b.png")
+        (root / name).write_text(text)
+        for source in (root, root / name):
+            table = list_faces(source, test=False)
+            np.testing.assert_array_equal(points_of(table), [gappy])
+            assert np.array_equal(Image.open(table["path"].item()), gray)

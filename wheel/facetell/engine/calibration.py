@@ -23,9 +23,10 @@ class Calibration:
     false_alarms: float | None = None  # the share of real items that were called fake
     misses: float | None = None  # of fakes that were called real
     undecided: float | None = None  # of all, at equal priors
+    label_threshold: float | None = None  # on the positive of two classes' probability, for a metric that takes labels
 
     @classmethod
-    def mean(cls, each: Sequence[Self | None], models: Sequence[int]) -> Self | None:
+    def mean(cls, each: Sequence[Self | None], models: Sequence[float]) -> Self | None:
         """For an ensemble, whose score is the same mean of its runs' scores. None unless every run has one."""
         rows = [asdict(own) for own in each if own]
         if len(rows) < len(each):
@@ -41,6 +42,10 @@ class Calibration:
             f"On {self.items:,.0f} held-out items, clean and damaged, the verdicts called {self.false_alarms:.1%} of "
             f"the real ones fake and {self.misses:.1%} of the fakes real, and left {self.undecided:.0%} inconclusive."
         )
+
+    def notes(self) -> list[str]:
+        threshold = self.label_threshold and f"Labels are decided at a probability of {self.label_threshold:.3f}."
+        return [note for note in (self.error_rates(), threshold) if note]
 
     def is_novel(self, novelty: np.ndarray | float) -> np.ndarray:
         return np.isposinf(novelty) | np.greater(novelty, np.inf if self.novelty_limit is None else self.novelty_limit)

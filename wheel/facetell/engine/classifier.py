@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -11,7 +13,15 @@ import numpy as np
 from pydantic import PositiveFloat, PositiveInt
 
 from facetell.engine.calibration import INCONCLUSIVE, NOT_VALIDATED, Calibration
+from facetell.engine.data.form import choose_form
+from facetell.engine.data.inventory import LeftOut
+from facetell.engine.data.items import ItemsById
+from facetell.engine.data.labels import Columns
+from facetell.engine.data.submission import SubmissionRows, answers_in, follow_sample
+from facetell.engine.metric import Takes, as_metric, decided
+from facetell.engine.settings import Names
 from facetell.engine.task import Answer, Draw, Task
+from facetell.errors import unknown
 from facetell.lazy import LazyModule
 from facetell.media.pictures.images import read_image, shrink
 
@@ -22,7 +32,11 @@ if TYPE_CHECKING:
 else:
     nn, networks = LazyModule("torch.nn"), LazyModule("facetell.models.classifier")
 
+log = logging.getLogger(__name__)
+
 _SHOWN = 3  # classes
+_POSITIVE = {"1", "true", "yes", "positive", "fake", "ai", "generated", "synthetic"}
+_GENUINE = {"real", "human", "authentic", "genuine", "nature", "original"}
 
 
 @dataclass(frozen=True)
@@ -43,6 +57,10 @@ class ClassAnswer(Answer):
     @property
     def label(self) -> str:
         return list(self.probabilities)[self.index]
+
+    @property
+    def chances(self) -> list[float]:
+        return list(self.probabilities.values())
 
     def record(self) -> dict[str, Any]:
         probabilities = {name: round(probability, 6) for name, probability in self.probabilities.items()}
@@ -72,13 +90,68 @@ class Classifier(Task):
     details_file = "probabilities"
     none_of_them: ClassVar[str] = "none of these classes"
     largest_shrink: ClassVar[float] = 5.0  # that validation may fit
+    usual_submission: ClassVar[Takes] = "labels"  # where nothing says otherwise
 
+    id_column: str | None = None
+    label_column: str | None = None
+    group_column: str | None = None
+    labels: Names = ()  # what a submission calls each class
+    positive: str | None = None  # of two classes
+    metric: str | None = None
+    submits: Takes | None = None  # what that metric takes
     stride: PositiveInt | None = None  # the encoder's stages that are coarser than this are dropped
+    statistics: bool = False  # a second head, on the statistics of feature maps at several depths
     shrink: PositiveFloat = 1.0  # the factor on the logits
 
     @property
     def outputs(self) -> int:
         return len(self.classes)
+
+    @property
+    def table_columns(self) -> Columns:
+        return Columns(self.id_column, self.label_column, self.group_column)
+
+    @property
+    def scored(self) -> Takes | None:
+        """What the competition's metric takes, if that is known."""
+        return self.submits or (as_metric(self.metric).takes if self.metric else None)
+
+    @property
+    def spellings(self) -> tuple[str, ...]:
+        return self.labels or (("0", "1") if self.outputs == 1 else self.classes)
+
+    @property
+    def positive_class(self) -> int | None:
+        """Of two classes: the one that is set, or the one that is not real, or 1. None if that cannot be told."""
+        if len(self.classes) != 2:
+            return None
+        names = [{own.lower() for own in pair} for pair in zip(self.classes, self.spellings, strict=True)]
+        if self.positive and not any(self.positive.lower() in own for own in names):
+            raise unknown("class", self.positive, self.classes)
+        for wanted, is_positive in ({(self.positive or "").lower()}, True), (_POSITIVE, True), (_GENUINE, False):
+            if len(found := [number for number, own in enumerate(names) if own & wanted]) == 1:
+                return found[0] if is_positive else 1 - found[0]
+        return None
+
+    @property
+    def class_order(self) -> list[int]:
+        """For a metric, which takes the second of two classes for the positive one."""
+        return [1, 0] if self.positive_class == 0 else list(range(len(self.classes)))
+
+    def submission_rows(self, items: ItemsById, sample: Path | None, left_out: LeftOut) -> SubmissionRows:
+        rows = follow_sample(sample, None, items, left_out) if sample else SubmissionRows(self.columns, items)
+        form = choose_form(
+            self, answers_in(rows.sample, rows.id_column) if rows.sample else None, sample or "the submission"
+        )
+        if sample or self.scored:
+            log.info("A submission holds %s", form.described(self.classes))
+        columns = rows.columns if sample else [self.columns[0], *form.columns]
+        return replace(rows, columns=columns, cells=partial(form.cells, labels=self.spellings))
+
+    def decision(self, score: np.ndarray, calibration: Calibration | None) -> int:
+        """The class to submit as a label."""
+        threshold = calibration.label_threshold if calibration else None
+        return self.class_order[decided(self.probabilities(score)[self.class_order], threshold)]
 
     def draw(self, row: Any, draw: Draw) -> dict[str, np.ndarray]:
         pixels = draw.damage(self.test_ops)(read_image(Path(row.path)))
@@ -86,13 +159,20 @@ class Classifier(Task):
 
     def network(self, *, fresh: bool) -> nn.Module:
         assert self.mean and self.std, "with_normalisation sets these"
-        pretrained = fresh and self.pretrained
-        return networks.Classifier(self.encoder, self.outputs, self.size, self.mean, self.std, pretrained, self.stride)
+        encoder, pretrained = self.encoder_name(fresh=fresh), fresh and self.pretrained
+        return networks.Classifier(
+            encoder, self.outputs, self.size, self.mean, self.std, pretrained, self.stride, self.statistics
+        )
 
     def loss(self, model: nn.Module, batch: dict[str, Tensor]) -> dict[str, Tensor]:
         logits, targets = model(batch["pixels"]).float(), batch["target"]
         accuracy = (logits.argmax(dim=1) == targets).float().mean()
-        return {"loss": nn.functional.cross_entropy(logits, targets), "accuracy": accuracy}
+        return {
+            "loss": nn.functional.cross_entropy(logits, targets),
+            "accuracy": accuracy,
+            "outputs": logits,
+            "targets": targets,
+        }
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
         """(..., outputs) scores → (..., classes) probabilities, as they would stand in a submission."""
@@ -104,14 +184,14 @@ class Classifier(Task):
 
     def answer(self, score: np.ndarray) -> Answer:
         probabilities = dict(zip(self.classes, self.probabilities(score).tolist(), strict=True))
-        return ClassAnswer(int(score.argmax()), probabilities, getattr(self, "labels", self.classes))
+        return ClassAnswer(int(score.argmax()), probabilities, self.spellings)
 
     def conclude(
         self, score: np.ndarray, novelty: float, evidence: Mapping[str, Any], calibration: Calibration | None
     ) -> Answer:
-        answer = self.answer(score)
+        answer = self.answer(score).about(index=(index := self.decision(score, calibration)))
         if calibration is None:
             return answer.about(verdict=INCONCLUSIVE, reason=NOT_VALIDATED)
         if calibration.is_novel(novelty):
             return answer.about(verdict=INCONCLUSIVE, reason=f"{self.none_of_them}: it is unlike the training data")
-        return answer.about(verdict=self.classes[score.argmax()])
+        return answer.about(verdict=self.classes[index])

@@ -27,6 +27,7 @@ class Panel:
     task: Any
     viewer: Any  # the task's, for this run
     models: Sequence[Model]
+    weight: float = 1.0  # of each model in the ensemble
     seconds: float = 0.0
     _novelty: list[np.ndarray] = field(default_factory=list)
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from facetell.engine.calibration import Calibration
-from facetell.engine.task import TASKS, Task
+from facetell.engine.task import AFTER_TRAINING, TASKS, Task
 from facetell.errors import FacetellError
 from facetell.files import fingerprint, sha256, versioned_json, write_json
 from facetell.lazy import LazyModule
@@ -18,6 +18,8 @@ FORMAT = 1
 BUNDLE_FORMAT = 1
 MANIFEST_FILE = "facetell-bundle.json"  # a bundle's runs, and the hash of each of its files
 RUN_FILE = "run.json"
+BLEND_FORMAT, BLEND_FILE = 1, "blend.json"  # lists the runs in a blend's folder
+SAMPLE_FILE = "sample_submission.csv"  # the start of the one that came with the training data
 LOG_FILE = "log.csv"
 
 
@@ -57,6 +59,9 @@ class Run:
     notice: str | None = None  # shown whenever the run is used
     ops: dict[str, str] | None = None  # the identity of each op of the user's. Runs from before 0.4 lack it.
     calibration: Calibration | None = None  # from its last full validation
+    own: dict[str, str] = field(default_factory=dict)  # the identity of each other part that the user brought
+    weight: float = 1.0  # of each of its models in an ensemble. A blend sets it.
+    blended: bool = field(default=False, compare=False)  # then its shrink factor and thresholds are the blend's
     file_name: str = field(default=RUN_FILE, compare=False)
 
     @classmethod
@@ -72,13 +77,13 @@ class Run:
             task = task_type.from_settings({**task_type.former_defaults, **stored["settings"]})
             members = tuple(Member(**member) for member in stored["models"])
             details = {key: stored[key] for key in ("recipe", "data", "hashes", "notice")}
-            details["ops"] = stored.get("ops")
+            details |= {key: stored[key] for key in ("ops", "own", "weight") if key in stored}
             details["calibration"] = stored.get("calibration") and Calibration(**stored["calibration"])
             return cls(file.parent.absolute(), task, members=members, file_name=file.name, **details)
 
     def reopened(self) -> Run:
         """The run as it is on disk now. Validation or another training may have changed it."""
-        return Run.open(self.folder / self.file_name)
+        return replace(Run.open(self.folder / self.file_name), blended=self.blended)
 
     def save(self) -> None:
         described: dict[str, Any] = {
@@ -90,16 +95,26 @@ class Run:
             "settings": asdict(self.task),
             "data": self.data,
             "ops": self.ops,
+            "own": self.own,
+            "weight": self.weight,
             "calibration": self.calibration and asdict(self.calibration),
             "hashes": self.hashes,
             "models": [asdict(member) for member in self.members],
         }
         write_json(self.folder / self.file_name, described)
 
+    @property
+    def share(self) -> float:
+        """Its weight in an ensemble."""
+        return self.weight * len(self.members)
+
     def with_member(self, member: Member) -> Run:
         hashes = {name: sha256(self.folder / name) for name in (member.weights, member.graph)}
         others = [other for other in self.members if other.weights != member.weights]
         return replace(self, members=(*others, member), hashes=self.hashes | hashes)
+
+    def with_settings(self, changes: Mapping[str, Any]) -> Run:
+        return replace(self, task=self.task.with_settings(changes)) if changes else self
 
     def calibrated(self, shrink: float, calibration: Calibration | None = None) -> Run:
         return replace(self, task=self.task.with_settings({"shrink": shrink}), calibration=calibration)
@@ -126,14 +141,21 @@ class Run:
     def identity(self) -> str:
         """Changes with anything that can change a score before it is shrunk."""
         weights = [member.weights for member in self.members]
-        return fingerprint(self.task.name, asdict(self.task) | {"shrink": None}, weights, sorted(self.hashes.values()))
+        return fingerprint(
+            self.task.name, asdict(self.task) | dict.fromkeys(AFTER_TRAINING), weights, sorted(self.hashes.values())
+        )
 
 
 def open_runs(path: Path) -> list[Run]:
-    """The runs of a bundle, or the one run at the path. Each goes on to check its own weights."""
+    """The runs of a blend or a bundle, or the one run at the path. Each goes on to check its own weights."""
+    if (path / BLEND_FILE).is_file():
+        with versioned_json(path / BLEND_FILE, BLEND_FORMAT) as blend:
+            return [replace(Run.open(path / name), blended=True) for name in blend["runs"]]
     if not (path / MANIFEST_FILE).is_file():
         return [Run.open(path)]
     with versioned_json(path / MANIFEST_FILE, BUNDLE_FORMAT) as manifest:
+        if not manifest["runs"]:
+            raise FacetellError(f"{path}: a bundle to train from, which holds no run")
         for name in manifest["runs"]:
             if not (path / name).is_file() or sha256(path / name) != manifest["hashes"][name]:
                 raise FacetellError(f"{path / name}: missing, or changed since the bundle was made")

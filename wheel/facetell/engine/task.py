@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 else:
     checks, groups, encoders = lazy_modules("facetell", "engine.data.checks engine.data.groups models.encoder")
 
+AFTER_TRAINING = ("shrink", "metric", "submits", "positive")  # settings that no model depends on
 TASKS: dict[str, type[Task]] = {}  # every subclass that has a `name` of its own
 
 
@@ -121,11 +122,13 @@ class Task:
     former_defaults: ClassVar[Mapping[str, Any]] = {}  # for a stored run that is older than a setting
     inferred: ClassVar[tuple[str, ...]] = ("mean", "std")  # the settings that `training_data` may change
     columns: ClassVar[tuple[str, ...]] = ("id", "answer")  # of a submission
+    for_own_network: ClassVar[Mapping[str, Any]] = {}  # the settings that go with a user's own network
     item_columns: ClassVar[tuple[str, ...]] = ()  # of the table, which `item` needs beside the path
     details_file: ClassVar[str] = ""  # X.csv gets X.DETAILS_FILE.csv beside it
     caveat: ClassVar[str] = ""  # printed under the answers
 
     encoder: str = "mobilenetv3_large_100.ra_in1k"
+    architecture: str | None = None  # of an encoder from a hub or a folder, so that loading a run needs neither
     pretrained: bool = True
     size: Side = 160
     mean: Colour | None = None
@@ -178,8 +181,12 @@ class Task:
 
     def with_normalisation(self) -> Self:
         """The task with the encoder's own `mean` and `std`, unless they are set."""
-        published = encoders.published_config(self.encoder)
-        return self.with_settings({"mean": self.mean or published.mean, "std": self.std or published.std})
+        published, architecture = encoders.published_config(self.encoder), encoders.architecture_of(self.encoder)
+        colours = {"mean": self.mean or published.mean, "std": self.std or published.std}
+        return self.with_settings({**colours, "architecture": architecture})
+
+    def encoder_name(self, *, fresh: bool) -> str:
+        return self.encoder if fresh and self.pretrained else self.architecture or self.encoder
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -260,7 +267,11 @@ class Task:
         return network
 
     def loss(self, model: nn.Module, batch: dict[str, Tensor]) -> dict[str, Tensor]:
-        """`loss`, and any other means over the batch that are worth a curve."""
+        """`loss`, and any other means over the batch that are worth a curve.
+
+        For a user's own loss and metric, also the network's `outputs` and their `targets`. Such a loss replaces
+        `loss`, but for the part of it that is given as `auxiliary`.
+        """
         raise NotImplementedError
 
     # Inference

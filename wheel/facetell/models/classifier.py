@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from facetell.models.encoder import TakesPixels, create_encoder
@@ -23,6 +24,7 @@ class Classifier(TakesPixels):
         std: Sequence[float],
         pretrained: bool,
         stride: int | None = None,
+        statistics: bool = False,
     ) -> None:
         super().__init__(mean, std)
         self.encoder = create_encoder(encoder, size, pretrained, num_classes=outputs)
@@ -32,9 +34,15 @@ class Classifier(TakesPixels):
             if pretrained and isinstance(head, nn.Linear):
                 # timm scales a new head by its number of outputs, which for one output gives logits in the tens.
                 nn.init.normal_(head.weight, std=0.01)
+        self.statistics: nn.Sequential | None = None  # a second head, which sees every depth
+        if statistics:
+            with torch.no_grad():
+                width = channel_statistics(self.eval().encode(torch.zeros(1, size, size, 3))[1]).shape[1]
+            self.statistics = nn.Sequential(nn.BatchNorm1d(width), nn.Linear(width, outputs))
+            self.train()
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return self.encoder(self.normalise(pixels))
+        return self.encoder(self.normalise(pixels)) if self.statistics is None else self.encode(pixels)[0]
 
     def encode(self, pixels: Tensor) -> tuple[Tensor, list[Tensor]]:
         """The logits, and up to four feature maps, deepest first."""
@@ -52,7 +60,8 @@ class Classifier(TakesPixels):
         by_size = {features.shape[2:]: features for features in maps}
         # A plain transformer keeps one resolution, so its maps are spread over its depth instead.
         chosen = list(by_size.values())[::-1] if len(by_size) > 1 else maps[:: -max(1, len(maps) // _MAPS)]
-        return logits, chosen[:_MAPS]
+        chosen = chosen[:_MAPS]
+        return logits if self.statistics is None else logits + self.statistics(channel_statistics(chosen)), chosen
 
     def freeze_all_but_norms(self) -> None:
         """Leave only the normalisation layers and the head to be trained."""
@@ -63,6 +72,10 @@ class Classifier(TakesPixels):
             if "Norm" in type(module).__name__:  # torch's and timm's many kinds share no base class
                 for parameter in module.parameters(recurse=False):
                     parameter.requires_grad_(True)
+
+    def new_parts(self) -> list[nn.Module]:
+        """Those that published weights lack, and that depend on the classes."""
+        return [*self._heads(), *([self.statistics] if self.statistics else [])]
 
     def _heads(self) -> tuple[nn.Module, ...]:
         heads = self.encoder.get_classifier()
@@ -92,6 +105,15 @@ class EarlyStages(nn.Module):
 
     def get_classifier(self) -> nn.Module:
         return self.classifier
+
+
+def channel_statistics(maps: Sequence[Tensor]) -> Tensor:
+    """The mean and the log standard deviation of every channel, which describe texture rather than layout."""
+    parts = []
+    for features in (features.float() for features in maps):
+        mean = features.mean(dim=(2, 3), keepdim=True)
+        parts += [mean.flatten(1), ((features - mean).square().mean(dim=(2, 3)) + 1e-4).log() / 2]
+    return torch.cat(parts, dim=1)
 
 
 def _stages_within(model: Any, stride: int) -> int:

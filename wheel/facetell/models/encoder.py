@@ -1,12 +1,15 @@
 """Any timm model as the first part of a network that takes pictures as they come from a decoder."""
 
+import json
 import logging
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import timm
 import torch
-from timm.models import PretrainedCfg
+from timm.models import PretrainedCfg, load_model_config_from_hf, parse_model_name
+from timm.models._hub import load_model_config_from_path
 from torch import Tensor, nn
 
 from facetell.errors import FacetellError, unknown
@@ -17,6 +20,9 @@ logging.getLogger("timm.models._builder").addFilter(lambda record: "Unexpected k
 
 def published_config(encoder: str) -> PretrainedCfg:
     """How timm says that the encoder's weights expect their input."""
+    if _has_source(encoder):
+        stored = _stored_config(encoder)[0]
+        return PretrainedCfg(**{name: stored[name] for name in ("mean", "std", "fixed_input_size") if name in stored})
     try:
         known = timm.is_model(encoder) and (timm.get_pretrained_cfg(encoder) or PretrainedCfg())
     except RuntimeError:  # a known architecture with an unknown tag
@@ -26,7 +32,28 @@ def published_config(encoder: str) -> PretrainedCfg:
     return known
 
 
+def architecture_of(encoder: str) -> str | None:
+    """For one from `hf-hub:` or `local-dir:`, timm's name for it and its arguments, as `create_encoder` takes them."""
+    return f"{_stored_config(encoder)[1]} {json.dumps(_stored_config(encoder)[2])}" if _has_source(encoder) else None
+
+
+def _has_source(encoder: str) -> bool:
+    return encoder.startswith(("hf-hub:", "hf_hub:", "local-dir:"))
+
+
+@cache
+def _stored_config(encoder: str) -> tuple[dict[str, Any], str, dict[str, Any]]:
+    source, name = parse_model_name(encoder)
+    try:
+        return load_model_config_from_hf(name) if source == "hf-hub" else load_model_config_from_path(name)
+    except Exception as error:  # the hub's errors have no common base
+        raise FacetellError(f"cannot read the config.json of {encoder}: {error}") from error
+
+
 def create_encoder(encoder: str, size: int, pretrained: bool, **options: Any) -> Any:
+    if not _has_source(encoder):
+        encoder, _, arguments = encoder.partition(" ")
+        options = json.loads(arguments or "{}") | options
     if published_config(encoder).fixed_input_size:
         options["img_size"] = size
     try:
@@ -54,3 +81,14 @@ class TakesPixels(nn.Module):
     def normalise(self, pixels: Tensor) -> Tensor:
         # Permuted first: ONNX Runtime is slow to broadcast along a last axis of three.
         return (pixels.permute(0, 3, 1, 2).float() - self.mean[:, None, None]) / self.std[:, None, None]
+
+
+class OwnNetwork(TakesPixels):
+    """A user's module, which takes normalised (N, 3, H, W) pictures."""
+
+    def __init__(self, body: nn.Module, mean: Sequence[float], std: Sequence[float]) -> None:
+        super().__init__(mean, std)
+        self.body = body
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self.body(self.normalise(pixels))

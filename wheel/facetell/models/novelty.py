@@ -1,23 +1,12 @@
 """How unlike its training data a classifier's input is: a Mahalanobis distance on its feature maps' statistics."""
 
-from collections.abc import Sequence
-
 import torch
 from torch import Tensor, nn
 
-from facetell.models.classifier import Classifier
+from facetell.models.classifier import Classifier, channel_statistics
 
 _CHANNELS = 64  # of each map. With all, the covariance of a large network would outweigh a small one.
 _SHRINKAGE = 0.02  # of the covariance towards its diagonal
-
-
-def channel_statistics(maps: Sequence[Tensor]) -> Tensor:
-    """The mean and the log standard deviation of every channel, which describe texture rather than layout."""
-    parts = []
-    for features in (features.float() for features in maps):
-        mean = features.mean(dim=(2, 3), keepdim=True)
-        parts += [mean.flatten(1), ((features - mean).square().mean(dim=(2, 3)) + 1e-4).log() / 2]
-    return torch.cat(parts, dim=1)
 
 
 def described(classifier: Classifier, pixels: Tensor) -> tuple[Tensor, Tensor]:

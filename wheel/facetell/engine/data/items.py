@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from facetell.engine.data.inventory import Accepts, LeftOut, list_media
-from facetell.engine.data.locate import locate
-from facetell.engine.data.tables import ID, PATH, read_records, require_unique
+from facetell.engine.data.locate import file_column, locate, read_file_table
+from facetell.engine.data.tables import ID, require_unique
 from facetell.errors import FacetellError, UnreadableError
 from facetell.files import allow_in_tables
 from facetell.media.pictures.images import read_image
@@ -60,12 +60,13 @@ def find_items(
 
 
 def read_listing(file: Path, accepts: Accepts) -> ItemsById:
-    """A CSV of files. Without an id column, the path is the id."""
-    records = read_records(file, [PATH], [ID])
-    ids = {line: row.get("id", row["path"]) for line, row in records.items()}
+    """A CSV of files. Without both an id and a path, the column that names the files is the id."""
+    table = read_file_table(file, accepts)
+    names = table.column(file, files := file_column(file, table, accepts))
+    ids = table.column(file, table.first_of(*ID) or files)
     require_unique(file, ids)
-    paths = locate(file, {line: row["path"] for line, row in records.items()}, accepts)
-    return [(ids[line], Item(paths[line])) for line in records]
+    paths = locate(file, names, accepts)
+    return [(ids[line], Item(paths[line])) for line in names]
 
 
 def ids_of(files: list[Path]) -> list[str]:

@@ -4,13 +4,17 @@ import os
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
+from itertools import islice
 from pathlib import Path
 
 from facetell.engine.data.inventory import Accepts, list_files
-from facetell.errors import FacetellError
+from facetell.engine.data.tables import ID, PATH, Table, read_table
+from facetell.errors import FacetellError, named
 
 _LONGEST_PATH = 1024
+_TRIED_ROWS = 200
 
 
 class FileIndex:
@@ -37,7 +41,49 @@ class FileIndex:
         return []
 
 
-def locate(table: Path, names: Mapping[int, str], accepts: Accepts) -> dict[int, Path]:
+def read_file_table(path: Path, accepts: Accepts, *, labelled: bool = False) -> Table:
+    """A table with a row for each file. Its header has a usual name, or else is followed by a row that names a file."""
+    index = cache(lambda: _index_beside(path, accepts))
+
+    def is_header(cells: list[str], following: list[str]) -> bool:
+        if len(cells) < 1 + labelled or len(cells) < len(following):
+            return False
+        if set(cells) & set(PATH):
+            return True
+        if set(cells) & set(ID):  # as a list of classes has, too
+            return not following or any(map(index().matches, filter(None, following))) or not labelled
+        return any(map(index().matches, filter(None, following))) and not any(map(index().matches, filter(None, cells)))
+
+    return read_table(path, is_header, "a column of files, such as path" + ", and one of labels" * labelled)
+
+
+def file_column(path: Path, table: Table, accepts: Accepts, sample: Sequence[str] = ()) -> str:
+    """The column that names the files: one with a usual name, or else the one of which most cells name one."""
+    if usual := table.first_of(*PATH):
+        return usual
+    index, rows = _index_beside(path, accepts), list(islice(table.rows.values(), _TRIED_ROWS))
+    hits = {
+        name: sum(bool(index.matches(cell)) for cell in {row[place] for row in rows} if 0 < len(cell) < _LONGEST_PATH)
+        for place, name in enumerate(table.names)
+    }
+    best = [name for name, count in hits.items() if count and count >= max(hits.values()) - 1]
+    for fitting in (best, [name for name in best if name in sample[:1]], [name for name in best if name in ID]):
+        if len(fitting) == 1:
+            return fitting[0]
+    if not best:
+        raise FacetellError(f"{path}: none of the columns {named(table.header)} names files in or below its folder")
+    raise FacetellError(f"{path}: which of {named(best)} names the files? Say so with --set id_column=NAME")
+
+
+def _index_beside(table: Path, accepts: Accepts) -> FileIndex:
+    return FileIndex(filter(accepts, list_files(table.absolute().parent)))
+
+
+def in_training_folder(path: Path) -> bool:
+    return _splits_in(path.parts[-3:-1]) == {"train"}
+
+
+def locate(table: Path, names: Mapping[int, str], accepts: Accepts, *, labelled: bool = False) -> dict[int, Path]:
     """The file that each line of a table names, or the place where it should be.
 
     Paths start at the table's folder. Downloads often nest files deeper or less deep than the table says, but then
@@ -55,6 +101,8 @@ def locate(table: Path, names: Mapping[int, str], accepts: Accepts) -> dict[int,
     votes = Counter(base for found in candidates.values() for base in {base for base, _ in found})
     votes[folder] += len(stated) - len(absent)
     usual = {folder} if votes[folder] else {base for base, count in votes.items() if count == max(votes.values())}
+    if labelled:  # a competition may number its training and test files alike, and only the first have labels
+        usual = {base for base in usual if "test" not in _splits(base, folder)} or usual
     for line, found in candidates.items():
         # Bare names may be spread over subfolders, such as one for each class.
         spread = "/" not in portable(names[line]) and not votes[folder]

@@ -21,12 +21,30 @@ ID = ("id", "image_id")
 PATH = ("path", "filepath", "file_path", "file", "filename", "file_name", "video", "image", "image_path")
 LABEL = ("label", "target", "class", "y")
 GROUP = ("group",)
+FOLD = ("fold", "kfold")
 
 
 @dataclass(frozen=True)
 class Table:
     header: list[str]
     rows: dict[int, list[str]]  # by line number. Cells stay text, so that ids keep their leading zeros.
+
+    @property
+    def names(self) -> list[str]:
+        return [name.lower() for name in self.header]
+
+    def first_of(self, *names: str) -> str | None:
+        return next((name for name in names if name in self.names), None)
+
+    def column(self, path: Path, name: str, *, filled: bool = True) -> dict[int, str]:
+        """Its cells by line number. `path` is for errors."""
+        if self.names.count(name) > 1:
+            raise FacetellError(f"{path}: the header has two columns named {name}")
+        place = self.names.index(name)
+        cells = {line: row[place] for line, row in self.rows.items()}
+        if filled and (empty := [line for line, cell in cells.items() if not cell]):
+            raise FacetellError(f"{path}, line {empty[0]}: the {name} is empty")
+        return cells
 
 
 def within_limit(path: Path) -> Path:

@@ -50,11 +50,11 @@ def default_effort(runs: Sequence[Run], frames: int | None = None, span: float =
 
 
 def ensemble_calibration(runs: Sequence[Run]) -> Calibration | None:
-    return Calibration.mean([run.calibration for run in runs], [len(run.members) for run in runs])
+    return Calibration.mean([run.calibration for run in runs], [run.share for run in runs])
 
 
-def ensemble_mean(scores: np.ndarray, models: Sequence[int]) -> np.ndarray:
-    """The mean of (runs, ...) scores in which every model counts alike. A run's NaN, for no answer, is left out."""
+def ensemble_mean(scores: np.ndarray, models: Sequence[float]) -> np.ndarray:
+    """The mean of (runs, ...) scores with these weights. A run's NaN, for no answer, is left out."""
     weights = np.reshape(models, (-1,) + (1,) * (scores.ndim - 1)) * np.isfinite(scores)
     with np.errstate(invalid="ignore"):
         return np.asarray((np.nan_to_num(scores) * weights).sum(axis=0) / weights.sum(axis=0))
@@ -98,7 +98,12 @@ class Predictor:
         """`only` picks the models that answer, such as those that held the item out."""
         task, models = self.runs[0].task, list(filter(only, self._models))[: effort.models]
         panels = {
-            run: Panel(self.runs[run].task, self._viewers[run], [model for model in models if model.run == run])
+            run: Panel(
+                self.runs[run].task,
+                self._viewers[run],
+                [model for model in models if model.run == run],
+                self.runs[run].weight,
+            )
             for run in sorted({model.run for model in models})
         }
         found = task.examine(task.read(item, effort, self._threads, damage), list(panels.values()))
@@ -110,11 +115,12 @@ class Predictor:
         if not np.isfinite(shrunk).all():
             raise ItemError(item.path, "the network's output is not a number")
         counts = [len(panels[run].models) for run in answered]
+        shares = np.multiply(counts, [panels[run].weight for run in answered]).tolist()
         return Prediction(
-            ensemble_mean(shrunk, counts),
+            ensemble_mean(shrunk, shares),
             by_run,
             {**found.counts, "models": sum(counts)},
             sum(panel.seconds for panel in panels.values()),
-            float(np.average([scored.novelty for scored in answered.values()], weights=counts)),
+            float(np.average([scored.novelty for scored in answered.values()], weights=shares)),
             found.evidence,
         )

@@ -154,7 +154,9 @@ class SubmissionFiles:
         if self._keeps_earlier or (only_if_due and started < self._due):
             return
         if not self._is_json:
-            self._write(self.out, results.rows.columns, results.rows.lines(row.answer.cells() for row in results))
+            self._write(
+                self.out, results.rows.columns, results.rows.lines(results.rows.cells(row.answer) for row in results)
+            )
         elif ranks.is_leader():
             lines = ",\n".join(json.dumps(row.record(), allow_nan=False) for row in results)
             with self._files.atomic(self.out) as scratch:

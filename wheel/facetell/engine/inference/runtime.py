@@ -53,6 +53,9 @@ def load_network(run: Run, member: Member, runtime: str, threads: int) -> Networ
     """Load one model, and check that it still computes what it did when it was trained."""
     weights = run.folder / member.weights
     network: Any
+    if "network" in run.own and runtime != "onnx":
+        log.warning("%s has a network of its author's, whose code is not stored. Its graph runs on the CPU", run.folder)
+        runtime = "onnx"
     if runtime == "onnx":
         network = OnnxNetwork(run.folder / member.graph, weights, threads)
     else:

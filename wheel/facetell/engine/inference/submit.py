@@ -57,7 +57,9 @@ class Summary:
         """The report, with each file's answer after its id where that is one row of the submission."""
         header, rows = self.results.report()
         report, names = pd.DataFrame(rows, columns=header), self.results.rows.answer_columns
-        answers = pd.DataFrame([row.answer.cells() for row in self.results] if names else None, columns=names)
+        answers = pd.DataFrame(
+            [self.results.rows.cells(row.answer) for row in self.results] if names else None, columns=names
+        )
         return pd.concat([report[["id"]], answers, report.drop(columns="id")], axis=1)
 
     def text(self) -> str:
@@ -108,7 +110,7 @@ def submit(
     items = (
         task.folders_as_items(inputs, left_out) if as_video else find_items(inputs, task.accepts, task.listed, left_out)
     )
-    identity = fingerprint(__version__, runtime, effort, [(run.identity, run.task.shrink) for run in runs])
+    identity = fingerprint(__version__, runtime, effort, [(run.identity, run.task.shrink, run.weight) for run in runs])
     results = Results(task, task.submission_rows(items, sample, left_out), identity, ensemble_calibration(runs))
     read = [*inputs, *filter(None, [sample]), *(item.path for _, item in items)]
     if files := SubmissionFiles(task, out, read) if out else None:

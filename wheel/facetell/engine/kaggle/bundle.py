@@ -1,14 +1,17 @@
 """Pack runs and wheels into one flat folder for Kaggle, with the notebook that uses it."""
 
 import json
+import math
 import shlex
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from facetell.engine.inference.predictor import check_ensemble
+from facetell.engine.inference.sample import check_form
 from facetell.engine.kaggle.conventions import MAX_FILES, NOTEBOOK_FILE, UNKNOWN_OWNER, Names
 from facetell.engine.kaggle.wheels import download_wheels, pack_own_wheel
 from facetell.engine.run import BUNDLE_FORMAT, MANIFEST_FILE, Run
@@ -39,13 +42,15 @@ class Bundle:
 
     def __str__(self) -> str:
         standing = "within" if self.fits else "OVER"
-        size = f"{self.folder}: {self.megabytes:.0f} MB, {standing} the limit of {self.limit_mb:g} MB."
+        limit = f", {standing} the limit of {self.limit_mb:g} MB" if math.isfinite(self.limit_mb) else ""
+        size = f"{self.folder}: {self.megabytes:.0f} MB{limit}."
         if not self.fits:
             return f"{size} Bundle fewer or smaller models."
         dataset, kernel = (shlex.quote(str(folder)) for folder in (self.folder, self.kernel_folder))
         lines = [
             f"{size} To push it:",
             f"  kaggle datasets create -p {dataset}",
+            f"  kaggle datasets status {self.names.owner}/{self.names.slug}    # until it says ready",
             f"  kaggle kernels push -p {kernel}",
             f"To update the dataset later: kaggle datasets version -p {dataset} -m update",
         ]
@@ -56,23 +61,44 @@ class Bundle:
         return "\n".join(lines)
 
 
-def make_bundle(runs: Sequence[Run], out: Path, names: Names, pythons: Sequence[str], limit_mb: float) -> Bundle:
+def make_bundle(
+    runs: Sequence[Run], out: Path, names: Names, pythons: Sequence[str], limit_mb: float, sample: Path | None
+) -> Bundle:
     check_ensemble(runs)
+    check_form(runs[0], sample)
+    if out.resolve() in (run.folder.resolve() for run in runs):
+        raise FacetellError(f"{out}: a bundle cannot replace its own input. Choose another folder")
+
+    def add_runs(folder: Path) -> dict[str, Any]:
+        return {"runs": [_add_run(run, folder, f"run{number}") for number, run in enumerate(runs)]}
+
+    packages = [name for run in runs for name in run.task.packages()]
+    return pack(add_runs, packages, NOTEBOOK_FILE, out, names, pythons, limit_mb)
+
+
+def pack(
+    fill: Callable[[Path], dict[str, Any]],
+    packages: Sequence[str],
+    notebook: str,
+    out: Path,
+    names: Names,
+    pythons: Sequence[str],
+    limit_mb: float,
+) -> Bundle:
+    """`fill` puts files in a folder, and gives what the manifest is to say of them."""
     out = out.resolve()
     kernel_folder = out.with_name(f"{out.name}-kernel")
     earlier = _earlier_files(out)
     check_folder(kernel_folder, "kernel")
-    if out in (run.folder.resolve() for run in runs):
-        raise FacetellError(f"{out}: a bundle cannot replace its own input. Choose another folder")
     out.parent.mkdir(parents=True, exist_ok=True)
     # Built aside and moved in, so that a failed download leaves the last bundle whole.
     with writing(out), tempfile.TemporaryDirectory(prefix=f".{out.name}.", dir=out.parent) as scratch:
         folder = Path(scratch)
-        run_files = [_add_run(run, folder, f"run{number}") for number, run in enumerate(runs)]
+        contents = fill(folder)
         pack_own_wheel(folder)
-        download_wheels(folder, sorted({*_PACKAGES, *(name for run in runs for name in run.task.packages())}), pythons)
+        download_wheels(folder, sorted({*_PACKAGES, *packages}), pythons)
         hashes = {path.name: sha256(path) for path in sorted(folder.iterdir())}
-        manifest = {"format": BUNDLE_FORMAT, "facetell": __version__, "runs": run_files, "hashes": hashes}
+        manifest = {"format": BUNDLE_FORMAT, "facetell": __version__, **contents, "hashes": hashes}
         write_json(folder / MANIFEST_FILE, manifest)
         if (count := len(list(folder.iterdir()))) > MAX_FILES:
             raise FacetellError(f"the bundle has {count} files and Kaggle takes {MAX_FILES}. Bundle fewer models")
@@ -86,10 +112,12 @@ def make_bundle(runs: Sequence[Run], out: Path, names: Names, pythons: Sequence[
             shutil.move(folder / name, out / name)
 
     claim_folder(kernel_folder, "kernel")
-    if not (kernel_folder / NOTEBOOK_FILE).exists():  # one that is there may hold the user's settings
-        copy(_KERNEL / NOTEBOOK_FILE, kernel_folder / NOTEBOOK_FILE)
+    if not (kernel_folder / notebook).exists():  # one that is there may hold the user's settings
+        copy(_KERNEL / notebook, kernel_folder / notebook)
     settings = next(filter(Path.exists, (kernel_folder / _KERNEL_FILE, _KERNEL / _KERNEL_FILE)))
-    write_json(kernel_folder / _KERNEL_FILE, names.kernel_metadata(json.loads(settings.read_bytes())))
+    write_json(
+        kernel_folder / _KERNEL_FILE, names.kernel_metadata(json.loads(settings.read_bytes()) | {"code_file": notebook})
+    )
     return Bundle(out, kernel_folder, names, sum((out / name).stat().st_size for name in made) / 1e6, limit_mb)
 
 

@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from facetell.engine.data.submission import SAMPLE_NAME
 from facetell.engine.data.tables import lists_a_test_set
+from facetell.engine.run import MANIFEST_FILE
 from facetell.errors import FacetellError
 from facetell.files import StrPath
 
@@ -49,9 +51,14 @@ class Names:
 
 
 def _configured_owner() -> str:
-    settings = Path(os.environ.get("KAGGLE_CONFIG_DIR") or Path.home() / ".kaggle") / "kaggle.json"
-    with suppress(OSError, ValueError, KeyError):
-        return os.environ.get("KAGGLE_USERNAME") or json.loads(settings.read_bytes())["username"]
+    if name := os.environ.get("KAGGLE_USERNAME"):
+        return name
+    configuration = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+    for folder in filter(
+        None, (os.environ.get("KAGGLE_CONFIG_DIR"), Path.home() / ".kaggle", configuration / "kaggle")
+    ):
+        with suppress(OSError, ValueError, KeyError):
+            return str(json.loads(Path(str(folder), "kaggle.json").read_bytes())["username"])
     return UNKNOWN_OWNER
 
 
@@ -62,11 +69,7 @@ def find_test_data(root: StrPath = "/kaggle/input") -> tuple[Path, Path | None]:
 
     >>> inputs, sample = facetell.find_test_data("/kaggle/input")
     """
-    root = Path(root)
-    competitions = _folders(root / "competitions")
-    others = [mount for owner in _folders(root / "datasets") for mount in _folders(owner)]
-    others += [mount for mount in _folders(root) if mount.name not in ("competitions", "datasets")]
-    for mounts in (competitions, others):
+    for mounts in _mounts(root := Path(root)):
         found = [pair for mount in mounts if (pair := find_in_mount(mount))]
         found = [pair for pair in found if pair[1]] or found
         if len(found) > 1:
@@ -77,14 +80,35 @@ def find_test_data(root: StrPath = "/kaggle/input") -> tuple[Path, Path | None]:
     raise FacetellError(f"{root}: found no sample submission and no test folder. Attach the competition's data")
 
 
+def find_training_data(root: StrPath = "/kaggle/input") -> Path:
+    """The folder of the one competition, or else of the one data set, that is attached beside the bundles.
+
+    >>> facetell.train("attribution", facetell.find_training_data(), "run")
+    """
+    for mounts in _mounts(Path(root)):
+        if len(mounts) > 1:
+            raise FacetellError(f"both {mounts[0]} and {mounts[1]} may be the data. Name one in the notebook's DATA")
+        if mounts:
+            return mounts[0]
+    raise FacetellError(f"{root}: found nothing to train on. Attach the competition's data")
+
+
+def _mounts(root: Path) -> list[list[Path]]:
+    """Those of competitions, and the others. Bundles and training kernels' outputs hold no data."""
+    others = [mount for owner in _folders(root / "datasets") for mount in _folders(owner)]
+    others += [mount for mount in _folders(root) if mount.name not in ("competitions", "datasets", "notebooks")]
+    others = [
+        mount for mount in others if not any((mount / place / MANIFEST_FILE).exists() for place in ("", "bundle"))
+    ]
+    return [_folders(root / "competitions"), others]
+
+
 def find_in_mount(mount: Path) -> tuple[Path, Path | None] | None:
     # Downloads are often wrapped in a folder or two. Going no deeper keeps clear of 100,000 training files.
     level, sample, listing = [mount], None, None
     for _ in range(3):
         entries = [entry for folder in level for entry in sorted(folder.iterdir()) if not entry.name.startswith(".")]
-        sample = sample or next(
-            (entry for entry in entries if re.fullmatch(r"(?i)sample.?submission\.csv", entry.name)), None
-        )
+        sample = sample or next((entry for entry in entries if SAMPLE_NAME.fullmatch(entry.name)), None)
         if listings := [entry for entry in entries if lists_a_test_set(entry)]:
             if len(listings) > 1:
                 names = " and ".join(map(str, listings))

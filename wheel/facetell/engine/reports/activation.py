@@ -11,6 +11,8 @@ _MOST_MODELS = 3
 
 def activation_maps(run: Run, pixels: np.ndarray, output: int) -> np.ndarray:
     """(N, h, w) from 0 to 1, by Grad-CAM on the deepest feature map that the output depends on."""
+    if "network" in run.own:  # only its graph is stored, which gives no gradients
+        return np.zeros((len(pixels), 1, 1))
     maps = []
     for member in run.members[:_MOST_MODELS]:
         module = stored_module(run, member)

@@ -14,14 +14,16 @@ from facetell.files import StrPath
 def plot_curves(run: StrPath) -> Figure:
     """A panel per measure and a colour per model: training solid, held-out dashed."""
     log = pd.read_csv(Path(run) / LOG_FILE)
-    measures = [name for name in log if name not in ("model", "epoch", "seconds") and not name.startswith("held_out_")]
+    names = (name.removeprefix("held_out_") for name in log if name not in ("model", "epoch", "seconds"))
+    measures = list(dict.fromkeys(names))
     figure = Figure(figsize=(3.2 * len(measures), 3), layout="constrained")
     for axes, measure in zip(figure.subplots(1, len(measures)), reversed(measures), strict=True):
         for colour, (model, rows) in enumerate(log.groupby("model")):
-            axes.plot(rows["epoch"], rows[measure], ".-", color=f"C{colour}", label=model)
+            if measure in rows:  # a competition's metric is only measured on held-out items
+                axes.plot(rows["epoch"], rows[measure], ".-", color=f"C{colour}", label=model)
             if f"held_out_{measure}" in rows:
                 held_out = rows[f"held_out_{measure}"]
-                axes.plot(rows["epoch"], held_out, "--", color=f"C{colour}", alpha=0.6, label=f"{model}, held out")
+                axes.plot(rows["epoch"], held_out, ".--", color=f"C{colour}", alpha=0.6, label=f"{model}, held out")
         axes.set(title=measure.replace("_", " "), xlabel="epoch")
     figure.axes[0].legend(fontsize="small")
     return figure

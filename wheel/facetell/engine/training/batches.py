@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import cv2
 import numpy as np
@@ -10,6 +11,7 @@ from loky.backend import get_context
 from torch.utils.data import DataLoader, Dataset
 
 from facetell.engine.task import Draw, Task
+from facetell.engine.training.own import augmented
 from facetell.media.ops import Op, training_ops
 
 Key = tuple[int, int]  # a sample's index, and the epoch
@@ -19,13 +21,21 @@ class Samples(Dataset):
     """A task's samples of a table. Each is drawn with a generator of its own, seeded by its key."""
 
     def __init__(
-        self, task: Task, table: pd.DataFrame, *, augment: bool, seed: int = 0, user_ops: Sequence[Op] = ()
+        self,
+        task: Task,
+        table: pd.DataFrame,
+        *,
+        augment: bool,
+        seed: int = 0,
+        user_ops: Sequence[Op] = (),
+        pipeline: Any = None,
     ) -> None:
         self._task = task
         self._rows = task.training_rows(table, augment=augment)
         self._augment = augment
         self._seed = seed
         self._whole = False
+        self._pipeline = pipeline
         self._ops = training_ops(task.held_out_ops, user_ops)
 
     def __len__(self) -> int:
@@ -43,7 +53,8 @@ class Samples(Dataset):
     def __getitem__(self, key: Key) -> dict[str, np.ndarray]:
         index, epoch = key
         rng = np.random.default_rng([self._seed, epoch, index])
-        return self._task.draw(self._rows[index], Draw(rng, epoch, self._augment, self._ops, self._whole))
+        sample = self._task.draw(self._rows[index], Draw(rng, epoch, self._augment, self._ops, self._whole))
+        return sample if self._pipeline is None else augmented(sample, self._pipeline, rng)
 
 
 def batch_count(samples: int, batch_size: int) -> int:

@@ -26,10 +26,11 @@ def extra_rows(task: Task, sources: Sequence[Path], folder: Path) -> pd.DataFram
     return pd.concat(tables, ignore_index=True)
 
 
-def record(folder: Path, task: Task, rows: pd.DataFrame) -> None:
-    """List them in the run, so that validation can refuse to score them."""
-    if ranks.is_leader():
-        write_folds(folder / EXTRA_FOLDER, rows.assign(fold=-1), task.item_columns)
+def record(folder: Path, tables: Sequence[pd.DataFrame | None]) -> None:
+    """List what a run learns beside its own data, so that validation can refuse to score it."""
+    if (known := [table for table in tables if table is not None and "thumbnails" in table]) and ranks.is_leader():
+        rows = pd.concat(known, ignore_index=True)
+        write_folds(folder / EXTRA_FOLDER, rows.assign(fold=-1), ())
         save_thumbnails(folder / EXTRA_FOLDER / THUMBNAILS_FILE, rows)
 
 

@@ -19,6 +19,7 @@ from facetell.progress import progress
 log = logging.getLogger(__name__)
 
 _LOGGED = ("epoch", "loss", "held_out_loss", "held_out_accuracy", "held_out_distance")
+_NO_MEANS = ("outputs", "targets", "auxiliary")
 _BAR = "{l_bar}{bar}| {elapsed}<{remaining}{postfix}"
 
 
@@ -29,7 +30,10 @@ class Means:
     sums: dict[str, float]
 
     def add(self, measures: Mapping[str, Tensor], weight: int = 1) -> None:
-        for name, value in {"weight": 1.0, **{name: tensor.item() for name, tensor in measures.items()}}.items():
+        for name, value in {
+            "weight": 1.0,
+            **{name: tensor.item() for name, tensor in measures.items() if name not in _NO_MEANS},
+        }.items():
             self.sums[name] = self.sums.get(name, 0.0) + value * weight
 
     def values(self) -> dict[str, float]:
@@ -37,7 +41,8 @@ class Means:
 
 
 class History:
-    def __init__(self, checkpoint: Path, state: State) -> None:
+    def __init__(self, checkpoint: Path, state: State, metric: str | None = None) -> None:
+        self._logged = dict.fromkeys([_LOGGED[0], f"held_out_{metric}", *_LOGGED])
         self._file, self._model, self._state = checkpoint.with_name(LOG_FILE), checkpoint.name.split(".")[0], state
         self._bar = progress(self._model, 100, initial=100 * state.progress, bar_format=_BAR)
 
@@ -59,7 +64,7 @@ class History:
         if not ranks.is_leader():
             return
         self._bar.clear()
-        log.info("  ".join(f"{name} {row[name]:.3g}" for name in _LOGGED if name in row))
+        log.info("  ".join(f"{name} {row[name]:.3g}" for name in self._logged if name in row))
         curves = pd.DataFrame([{"model": self._model, **row} for row in state.history])
         with locked(self._file.parent), atomic(self._file) as scratch:
             if self._file.exists():

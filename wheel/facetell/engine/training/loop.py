@@ -1,12 +1,13 @@
 """The training loop for one model."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing, nullcontext
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs
 from timm.optim import Muon, param_groups_weight_decay
@@ -14,11 +15,13 @@ from timm.utils import ModelEmaV3
 from torch import Tensor, nn
 
 from facetell import ranks
+from facetell.engine.metric import AnyMetric, decided
 from facetell.engine.settings import Training
 from facetell.engine.task import Task
 from facetell.engine.training.batches import Samples, batch_count, in_order, loader, shuffled
 from facetell.engine.training.checkpoint import State, load_checkpoint, save_checkpoint
 from facetell.engine.training.history import History, Means
+from facetell.engine.training.own import Own
 from facetell.engine.training.precision import bfloat16_is_faster
 from facetell.engine.training.schedule import Schedule
 from facetell.machine import core_count, keep_freed_memory
@@ -37,11 +40,19 @@ class Limits(NamedTuple):
 
 
 def fit(
-    task: Task, model: nn.Module, samples: Samples, held_out: Samples, *, seed: int, checkpoint: Path, limits: Limits
+    task: Task,
+    model: nn.Module,
+    samples: Samples,
+    held_out: Samples,
+    *,
+    seed: int,
+    checkpoint: Path,
+    limits: Limits,
+    own: Own,
 ) -> None:
     """Train in place, from the checkpoint if there is one."""
     # The model, its optimiser and its moving average, as the checkpoint left them.
-    settings, accelerator = task.training, _accelerator()
+    settings, accelerator = task.training, _accelerator(own.trackers, checkpoint)
     model.to(accelerator.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     plain_optimizer = _optimizer(model, settings)
     # Warmed up, or a short run's average would be mostly its starting weights.
@@ -66,11 +77,11 @@ def fit(
     def measure(module: nn.Module, batch: Batch) -> dict[str, Tensor]:
         batch = {key: value.to(accelerator.device, non_blocking=True) for key, value in batch.items()}
         with torch.autocast("cpu", torch.bfloat16, enabled=state.bfloat16):
-            return task.loss(module, batch)
+            return own.with_loss(task.loss(module, batch))
 
     schedule = Schedule(settings, state, per_epoch * epochs, len(held_out) + limits.afterwards, limits.deadline)
     saved = time.monotonic()
-    with closing(History(checkpoint, state)) as history:
+    with closing(History(checkpoint, state, own.metric.name if own.metric else None)) as history:
         while state.progress < 1:
             # One step of the optimiser, over `count` batches.
             rate = schedule.start_step()
@@ -96,16 +107,23 @@ def fit(
 
             # After an epoch, score the held-out samples. Every minute, save a checkpoint.
             if state.batch % per_epoch == 0 or state.progress == 1:
-                scores = _held_out_means(measure, result, held_out_batches) if ranks.is_leader() else {}
+                scores = (
+                    _held_out_scores(task, measure, result, held_out_batches, own.metric) if ranks.is_leader() else {}
+                )
                 history.end_epoch(state.batch / per_epoch, rate, scores)
+                accelerator.log(state.history[-1], state.batch)
+                stops = [callback(dict(state.history[-1]), result) for callback in own.callbacks if ranks.is_leader()]
+                state.progress = 1.0 if ranks.gathered(any(stop is True for stop in stops))[0] else state.progress
             if ranks.is_leader() and (time.monotonic() - saved >= CHECKPOINT_EVERY or state.progress == 1):
                 save_checkpoint(checkpoint, stored, plain_optimizer, state)
                 saved = time.monotonic()
+    for tracker in accelerator.trackers:
+        tracker.finish()
     accelerator.unwrap_model(parallel_model, keep_fp32_wrapper=False)
     model.load_state_dict(result.state_dict())
 
 
-def _accelerator() -> Accelerator:
+def _accelerator(trackers: Sequence[Any], checkpoint: Path) -> Accelerator:
     keep_freed_memory()
     ranks.gathered()  # which joins the ranks
     # Left to choose, accelerate would take Apple's MPS, whose channels-last pooling has wrong gradients.
@@ -115,7 +133,15 @@ def _accelerator() -> Accelerator:
     precision = "no" if not on_gpu else "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
     # A part of a network may sit out a batch, as a mask decoder does where no sample has a mask.
     handlers: list[Any] = [DistributedDataParallelKwargs(find_unused_parameters=True)]
-    return Accelerator(mixed_precision=precision, cpu=not on_gpu, kwargs_handlers=handlers)
+    accelerator = Accelerator(
+        mixed_precision=precision,
+        cpu=not on_gpu,
+        kwargs_handlers=handlers,
+        log_with=list(trackers),
+        project_dir=checkpoint.parent / "trackers",
+    )
+    accelerator.init_trackers(checkpoint.name.split(".")[0])
+    return accelerator
 
 
 def _optimizer(model: nn.Module, settings: Training) -> torch.optim.Optimizer:
@@ -128,11 +154,22 @@ def _optimizer(model: nn.Module, settings: Training) -> torch.optim.Optimizer:
 
 
 @torch.no_grad()
-def _held_out_means(measure: Callable[[nn.Module, Batch], Batch], model: nn.Module, batches: Any) -> dict[str, float]:
-    means = Means({})
+def _held_out_scores(
+    task: Any, measure: Callable[[nn.Module, Batch], Batch], model: nn.Module, batches: Any, metric: AnyMetric | None
+) -> dict[str, float]:
+    means, logits, targets = Means({}), [], []
     for batch in batches:
-        means.add(measure(model.eval(), batch), _size(batch))
-    return means.values()
+        means.add(measures := measure(model.eval(), batch), _size(batch))
+        if metric and "outputs" in measures:
+            targets.append(batch["target"].flatten().long())
+            logits.append(measures["outputs"].reshape(len(targets[-1]), -1, task.outputs).mean(dim=1).cpu())
+    if not (metric and logits):
+        return means.values()
+    probabilities = task.probabilities(torch.cat(logits).double().numpy())[:, task.class_order]
+    truth = np.array(task.class_order)[torch.cat(targets).numpy()]
+    return means.values() | {
+        metric.name: metric.weighted(truth, probabilities, decided(probabilities, None))(np.ones(len(truth)))
+    }
 
 
 def _size(batch: Batch) -> int:

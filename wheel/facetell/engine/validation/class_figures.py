@@ -8,10 +8,11 @@ from sklearn.metrics import ConfusionMatrixDisplay, roc_curve
 
 from facetell.engine.data.items import Item
 from facetell.engine.inference.predictor import default_effort, ensemble_calibration
+from facetell.engine.metric import log_losses
 from facetell.engine.reports.page import literal
 from facetell.engine.validation.class_findings import ClassFindings
 from facetell.engine.validation.evaluation import CLEAN, MIXED
-from facetell.engine.validation.metrics import balanced_mean, log_losses
+from facetell.engine.validation.metrics import balanced_mean
 from facetell.errors import ItemError
 from facetell.media.pictures.formats import is_picture
 
@@ -22,6 +23,7 @@ _MOST_NUMBERED = 25  # classes, past which a confusion matrix has no room for it
 class ClassFigures(ClassFindings):
     def figures(self) -> dict[str, Figure]:
         bars = ("balanced_log_loss", "log loss at equal priors") if len(self.task.classes) == 2 else ("accuracy",) * 2
+        bars = (self.metric.name, self.metric.name.replace("_", " ")) if self.metric else bars
         drawers = (self.roc, self.reliability, self.confusion, self.against_frames, self.errors)
         return {"per_op": self.per_op(*bars)} | {draw.__name__: figure for draw in drawers if (figure := draw())}
 

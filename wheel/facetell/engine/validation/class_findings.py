@@ -1,7 +1,7 @@
 """An evaluation of classifiers: their shrink factors, scores, confusions and worst items."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import product
 from pathlib import Path
@@ -11,46 +11,91 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import confusion_matrix
 
+from facetell.engine.calibration import Calibration
 from facetell.engine.classifier import Classifier
 from facetell.engine.inference.predictor import ensemble_calibration
+from facetell.engine.metric import AnyMetric, log_losses
 from facetell.engine.run import Run
 from facetell.engine.validation.evaluation import CLEAN, MIXED, Evaluation
 from facetell.engine.validation.findings import OPTIMISTIC, Findings, Key
-from facetell.engine.validation.metrics import METRICS, cross_fitted_shrink, fit_shrink, log_losses, resampled
+from facetell.engine.validation.metrics import (
+    cross_fitted_shrink,
+    cross_fitting_parts,
+    fit_shrink,
+    fit_threshold,
+    metric_names,
+    resampled,
+)
 from facetell.engine.validation.thresholds import fit_calibration, verdict_shares
 from facetell.media.pictures.formats import is_picture
 
 UNSHRUNK = "mixed, not shrunk"
 BY_GROUP = ", pooled by group"
-_AUC = METRICS.index("auc")
+_OF_RANKS = ("auc", "average_precision")
 
 
 @dataclass(frozen=True)
 class ClassFindings(Findings):
-    metrics: ClassVar[tuple[str, ...]] = METRICS
     guide: ClassVar[str] = "Balanced log loss is at equal class priors."
 
     shrinks: np.ndarray  # (runs, items): the factor that each item's score is reported with
+    metric: AnyMetric | None = None
+    is_fitted: bool = False  # on these items, so that thresholds must be cross-fitted
 
     @classmethod
-    def of(cls, runs: Sequence[Run], evaluation: Evaluation, false_alarms: float | None) -> Self:
+    def of(
+        cls, runs: Sequence[Run], evaluation: Evaluation, false_alarms: float | None, metric: AnyMetric | None
+    ) -> Self:
         """Given a rate of `false_alarms`, each run's shrink factor and thresholds are fitted and stored in it."""
         shrinks = np.array([np.full(len(evaluation.table), run.task.shrink) for run in runs])
         if false_alarms is None:
             notes = [f"{run.folder.name} is scored with its stored shrink factor, {run.task.shrink}." for run in runs]
-            return cls(runs, evaluation, notes, shrinks)
-        plain, notes, calibrated = cls(runs, evaluation, [], shrinks), [], []
-        copies = [*plain.under(CLEAN), plain.under(MIXED)[0]]  # a user's files are as often damaged as not
+            return cls(runs, evaluation, notes, shrinks, metric)
+        plain, notes, calibrated = cls(runs, evaluation, [], shrinks, metric), [], []
         for number, run in enumerate(runs):
             damaged = evaluation.scores[number, plain.under(MIXED)]
             shrinks[number] = cross_fitted_shrink(plain.task, damaged, plain.targets, plain.groups)
             shrink = fit_shrink(plain.task, damaged, plain.targets)
-            logits, novelty = shrink * evaluation.scores[number, copies], evaluation.novelty[number, copies]
-            calibration = fit_calibration(logits, novelty, plain.targets, plain.groups, false_alarms)
+            calibration = plain.calibration(
+                shrink * evaluation.scores[number], evaluation.novelty[number], false_alarms
+            )
+            scored = {"metric": metric.name, "submits": metric.takes} if metric else {}
+            run.update(partial(Run.with_settings, changes=scored))
             calibrated.append(run.update(partial(Run.calibrated, shrink=shrink, calibration=calibration)))
             notes.append(f"Stored the shrink factor {shrink} in {run.folder.name}. The scores use cross-fitted ones.")
-            notes += filter(None, [calibration.error_rates()])
-        return cls(calibrated, evaluation, notes, shrinks)
+            notes += calibration.notes()
+        return cls(calibrated, evaluation, notes, shrinks, metric, is_fitted=True)
+
+    def calibration(self, logits: np.ndarray, novelty: np.ndarray, false_alarms: float) -> Calibration:
+        """For a model's shrunk (conditions, items, outputs) logits."""
+        copies = self._for_thresholds
+        calibration = fit_calibration(logits[copies], novelty[copies], self.targets, self.groups, false_alarms)
+        return replace(calibration, label_threshold=self._threshold(logits, slice(None)))
+
+    @property
+    def _for_thresholds(self) -> list[int]:
+        """A user's files are as often damaged as not."""
+        return [*self.under(CLEAN), self.under(MIXED)[0]]
+
+    def _threshold(self, logits: np.ndarray, rows: np.ndarray | slice) -> float | None:
+        if not (self.metric and self.metric.takes == "labels" and len(self.task.classes) == 2):
+            return None
+        probabilities = self.probabilities(logits[self._for_thresholds])[:, rows][..., self.task.class_order]
+        return fit_threshold(self.metric, probabilities, np.array(self.task.class_order)[self.targets[rows]])
+
+    def _thresholds(self, logits: np.ndarray, is_main: bool) -> np.ndarray | None:
+        """For each item: fitted on other groups, or else the stored one."""
+        stored = ensemble_calibration(self.runs)
+        if not stored or stored.label_threshold is None or not (self.is_fitted or is_main):
+            return None
+        thresholds = np.full(len(self.targets), stored.label_threshold)
+        for own in cross_fitting_parts(self.groups) if self.is_fitted else ():
+            thresholds[own] = self._threshold(logits, ~own)
+        return thresholds
+
+    @property
+    def metrics(self) -> tuple[str, ...]:
+        return metric_names(self.metric)
 
     @property
     def task(self) -> Classifier:
@@ -109,7 +154,7 @@ class ClassFindings(Findings):
         """For each true class, the share of each verdict under the stored thresholds. Empty if there are none."""
         if not (calibration := ensemble_calibration(self.runs)):
             return pd.DataFrame()
-        models = [len(run.members) for run in self.runs]
+        models = [run.share for run in self.runs]
         novelty, rows = np.average(self.evaluation.novelty, axis=0, weights=models), []
         for name, target in product((CLEAN, MIXED), np.unique(self.targets)):
             own = np.ix_(self.under(name), self.targets == target)
@@ -136,30 +181,37 @@ class ClassFindings(Findings):
             # Cross-fitted factors differ between groups and so reorder items, which a submission's one factor cannot.
             evenly = self.by_model(self.evaluation.scores * self.shrinks.mean(axis=1)[:, None, None, None])
             for key, ranked in self._draws_for(evenly).items():
-                draws[key][:, _AUC] = ranked[:, _AUC]
+                of_ranks = np.isin(self.metrics, _OF_RANKS)
+                draws[key][:, of_ranks] = ranked[:, of_ranks]
         return draws
 
     def _draws_for(self, by_model: dict[str, np.ndarray]) -> dict[Key, np.ndarray]:
         unshrunk = self.by_model(self.evaluation.scores)
         return {
-            (model, name): draws for model in by_model for name, draws in self._rows(by_model[model], unshrunk[model])
+            (model, name): draws
+            for model in by_model
+            for name, draws in self._rows(by_model[model], unshrunk[model], model == self.main)
         }
 
-    def _rows(self, logits: np.ndarray, unshrunk: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+    def _rows(self, logits: np.ndarray, unshrunk: np.ndarray, is_main: bool) -> Iterator[tuple[str, np.ndarray]]:
         table, mixed, groups = self.evaluation.table, self.under(MIXED), self.groups
 
+        order, thresholds = self.task.class_order, self._thresholds(logits, is_main)
+
+        def score(
+            probabilities: np.ndarray, fell_back: np.ndarray, rows: np.ndarray | slice = slice(None)
+        ) -> np.ndarray:
+            targets, limits = np.array(order)[self.targets[rows]], None if thresholds is None else thresholds[rows]
+            return resampled(probabilities[:, order], targets, fell_back, groups[rows], self.metric, limits)
+
         def mean_score(copies: np.ndarray, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
-            scores = [
-                resampled(self.probabilities(copy), self.targets[rows], np.isnan(copy[:, 0]), groups[rows])
-                for copy in copies
-            ]
-            return np.mean(scores, axis=0)
+            return np.mean([score(self.probabilities(copy), np.isnan(copy[:, 0]), rows) for copy in copies], axis=0)
 
         for name in self.condition_names:
             yield name, mean_score(logits[self.under(name)])
             if name == MIXED:
                 averaged = self.probabilities(logits[mixed]).mean(axis=0)
-                yield OPTIMISTIC, resampled(averaged, self.targets, np.isnan(logits[mixed, :, 0]).all(axis=0), groups)
+                yield OPTIMISTIC, score(averaged, np.isnan(logits[mixed, :, 0]).all(axis=0))
                 yield UNSHRUNK, mean_score(unshrunk[mixed])
         # Pictures that share a group and a label are the frames of a video, which a submission would average.
         videos = table.groupby(["group", "target"]).ngroup().to_numpy()

@@ -11,6 +11,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from facetell.engine.inference.predictor import ensemble_mean
+from facetell.engine.metric import AnyMetric
 from facetell.engine.reports.page import literal
 from facetell.engine.run import Run
 from facetell.engine.validation.evaluation import CLEAN, MIXED, Evaluation
@@ -26,16 +27,22 @@ Key = tuple[str, str]  # a model and a condition
 class Findings(ABC):
     """A subclass says how its task's outputs are scored and shown."""
 
-    metrics: ClassVar[tuple[str, ...]]  # the share of fallbacks last
-    guide: ClassVar[str]  # how to read them
+    guide: ClassVar[str]  # how to read the metrics
 
     runs: Sequence[Run]
     evaluation: Evaluation
     notes: Sequence[str]
 
     @classmethod
-    def of(cls, runs: Sequence[Run], evaluation: Evaluation, false_alarms: float | None) -> Self:
+    def of(
+        cls, runs: Sequence[Run], evaluation: Evaluation, false_alarms: float | None, metric: AnyMetric | None
+    ) -> Self:
         return cls(runs, evaluation, [])
+
+    @property
+    @abstractmethod
+    def metrics(self) -> tuple[str, ...]:
+        """The headline first, and the share of fallbacks last."""
 
     @property
     @abstractmethod
@@ -110,13 +117,19 @@ class Findings(ABC):
                 parts.append(pd.DataFrame({**items, **about, **self.described(own)}))
         return pd.concat(parts, ignore_index=True)
 
+    def for_stacking(self) -> pd.DataFrame:
+        """A row per item, with the main model's outputs for its clean copy and, as `mixed_…`, its first damaged one."""
+        clean, mixed = (self.described(self.outputs[self.main][self.under(name)[0]]) for name in (CLEAN, MIXED))
+        damaged = {f"mixed_{name}": column for name, column in mixed.items() if name != "target"}
+        return pd.DataFrame({**self.evaluation.table[["id", "group", "fold"]], **clean, **damaged})
+
     def by_model(self, scores: np.ndarray) -> dict[str, np.ndarray]:
         names = [run.folder.name for run in self.runs]
         if len(set(names) - {ENSEMBLE}) < len(names):
             names = [f"{name} ({number})" for number, name in enumerate(names, 1)]
         models = dict(zip(names, scores, strict=True))
         if len(scores) > 1:
-            models[ENSEMBLE] = ensemble_mean(scores, [len(run.members) for run in self.runs])
+            models[ENSEMBLE] = ensemble_mean(scores, [run.share for run in self.runs])
         return models
 
     def per_op(self, metric: str, label: str) -> Figure:

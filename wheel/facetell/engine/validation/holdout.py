@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from facetell.engine.data.checks import check_files
-from facetell.engine.data.folds import EXTRA_FOLDER, FOLDS_FILE, read_folds
-from facetell.engine.data.groups import THUMBNAILS_FILE, assign_groups, find_overlap, with_thumbnails
+from facetell.engine.data.folds import read_folds, trained_rows
+from facetell.engine.data.groups import assign_groups, find_overlap
 from facetell.engine.data.inventory import LeftOut
 from facetell.engine.run import Run
 from facetell.errors import FacetellError, named
@@ -57,19 +57,14 @@ def separate(runs: Sequence[Run], data: Path, journal: Path, left_out: LeftOut) 
     table = _with_thumbnails(runs[0].task.list_items(data, left_out, test=True), journal)
     table = assign_groups(table).assign(fold=None)
     for run in runs:
-        if not (run.folder / FOLDS_FILE).exists():
+        groups = {group for member in run.members for group in member.groups}
+        if (trained := trained_rows(run.folder, groups)) is None:
             log.warning("%s does not list its training files, so overlap with %s cannot be ruled out", run.folder, data)
             continue
-        groups = {group for member in run.members for group in member.groups}
-        trained = with_thumbnails(read_folds(run.folder), run.folder / THUMBNAILS_FILE).query("group in @groups")
         if "thumbnails" not in trained:
             if gone := sum(not Path(path).exists() for path in trained["path"]):
                 log.warning("%d training file(s) of %s have moved, so overlap cannot be ruled out", gone, run.folder)
             trained = _with_thumbnails(trained, journal)
-        if (extra := run.folder / EXTRA_FOLDER).exists():
-            trained = pd.concat(
-                [trained, with_thumbnails(read_folds(extra), extra / THUMBNAILS_FILE)], ignore_index=True
-            )
         overlap = find_overlap(table, trained)
         copies = table[overlap["is_copy"]]
         if len(copies) > _STRAY_COPIES * len(table):

@@ -1,13 +1,15 @@
 """Scores of class probabilities, their bootstrap intervals over groups, and the shrink factor that suits them best."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
 from facetell.engine.classifier import Classifier
+from facetell.engine.metric import METRICS, AnyMetric, Weighted, decided, log_losses
 
 RESAMPLES = 500
-METRICS = ("log_loss", "balanced_log_loss", "auc", "accuracy", "fallbacks")
+_USUAL = ("log_loss", "balanced_log_loss", "auc", "accuracy", "fallbacks")
 _STEPS = 50
 _PARTS = 5
 
@@ -34,10 +36,6 @@ def with_intervals(draws: np.ndarray, metrics: Sequence[str]) -> dict[str, float
     return summary
 
 
-def log_losses(probabilities: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    return -np.log(probabilities[np.arange(len(targets)), targets])
-
-
 def balanced_mean(values: np.ndarray, targets: np.ndarray, weights: np.ndarray | None = None) -> float:
     """The mean if every class were equally common."""
     weights = np.ones(len(values)) if weights is None else weights
@@ -45,36 +43,39 @@ def balanced_mean(values: np.ndarray, targets: np.ndarray, weights: np.ndarray |
     return float(np.mean(np.bincount(targets, weights * values)[totals > 0] / totals[totals > 0]))
 
 
-def resampled(probabilities: np.ndarray, targets: np.ndarray, fell_back: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """(resamples, METRICS): the scores themselves, then those of each resample."""
-    losses, right = log_losses(probabilities, targets), probabilities.argmax(axis=1) == targets
-    # With two classes, either one's AUC against the rest is the AUC.
-    labels = [1] if probabilities.shape[1] == 2 else range(probabilities.shape[1])
-    aucs = [_weighted_auc(probabilities[:, label], targets == label) for label in labels]
-    return np.array(
-        [
-            (
-                np.average(losses, weights=weights),
-                balanced_mean(losses, targets, weights),
-                np.mean([auc(weights) for auc in aucs]),
-                np.average(right, weights=weights),
-                np.average(fell_back, weights=weights),
-            )
-            for weights in resampling_weights(groups)
-        ]
+def resampled(
+    probabilities: np.ndarray,
+    targets: np.ndarray,
+    fell_back: np.ndarray,
+    groups: np.ndarray,
+    metric: AnyMetric | None = None,
+    threshold: np.ndarray | None = None,
+) -> np.ndarray:
+    """(resamples, `metric_names`): the scores themselves, then those of each resample."""
+    losses, labels = log_losses(probabilities, targets), decided(probabilities, threshold)
+    known: dict[str, Weighted] = {
+        "balanced_log_loss": partial(balanced_mean, losses, targets),
+        "fallbacks": lambda weights: float(np.average(fell_back, weights=weights)),
+    }
+    chosen = {**METRICS, **({metric.name: metric} if metric else {})}
+    scorers = [
+        known.get(name) or chosen[name].weighted(targets, probabilities, labels) for name in metric_names(metric)
+    ]
+    return np.array([[score(weights) for score in scorers] for weights in resampling_weights(groups)])
+
+
+def metric_names(metric: AnyMetric | None) -> tuple[str, ...]:
+    return tuple(dict.fromkeys([*([metric.name] if metric else []), *_USUAL]))
+
+
+def fit_threshold(metric: AnyMetric, probabilities: np.ndarray, targets: np.ndarray) -> float:
+    """For (repeats, items, 2) probabilities. Of equally good ones, that nearest one half."""
+    flat, truth = np.concatenate(list(probabilities)), np.tile(targets, len(probabilities))
+    levels = np.unique(np.quantile(flat[:, 1], np.linspace(0, 1, 2 * _STEPS + 1)))
+    candidates = sorted([0.5, *((levels[:-1] + levels[1:]) / 2).tolist()], key=lambda level: abs(level - 0.5))
+    return float(
+        max(candidates, key=lambda level: metric.weighted(truth, flat, decided(flat, level))(np.ones(len(truth))))
     )
-
-
-def _weighted_auc(scores: np.ndarray, positive: np.ndarray) -> Callable[[np.ndarray], float]:
-    """Sorts once, where scikit-learn's would sort again for each resample."""
-    _, ranks = np.unique(scores, return_inverse=True)
-
-    def auc(weights: np.ndarray) -> float:
-        positives, negatives = np.bincount(ranks, weights * positive), np.bincount(ranks, weights * ~positive)
-        pairs = positives.sum() * negatives.sum()
-        return float(positives @ (negatives.cumsum() - negatives / 2) / pairs) if pairs else np.nan
-
-    return auc
 
 
 def fit_shrink(task: Classifier, scores: np.ndarray, targets: np.ndarray) -> float:

@@ -1,7 +1,7 @@
 """Score runs as a test would: held-out raw files, damaged before anything else sees them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +16,7 @@ from facetell.engine.classifier import Classifier
 from facetell.engine.data.inventory import LeftOut
 from facetell.engine.inference.predictor import check_ensemble, default_effort
 from facetell.engine.inference.runtime import choose_runtime
+from facetell.engine.metric import METRICS, AnyMetric
 from facetell.engine.parallel.workers import check_worker_count
 from facetell.engine.reports import page
 from facetell.engine.run import Run
@@ -74,8 +75,10 @@ def validate(
     false_alarms: float | None,
     workers: int | None,
     runtime: str,
+    metric: AnyMetric | None = None,
+    find: Callable[..., Findings] | None = None,
 ) -> Validation:
-    """`false_alarms` is the rate to fit thresholds for, or None to fit nothing."""
+    """`false_alarms` is the rate to fit thresholds for, or None to fit nothing. `find` replaces `Findings.of`."""
     if false_alarms is not None and not 0 < false_alarms < 0.5:
         raise FacetellError(f"the rate of false alarms lies between 0 and 0.5, not {false_alarms}")
     if repeats < 1 or (limit is not None and limit < 1):
@@ -86,7 +89,7 @@ def validate(
     if not findings_type:
         raise FacetellError(f"the {runs[0].task.name} task has no `findings_type`, so it cannot be scored")
     journal, left_out = out / ".validation.journal", LeftOut()
-    paths = [out / name for name in ("report.html", "scores.csv", "predictions.csv", "skipped.csv")]
+    paths = [out / name for name in ("report.html", "scores.csv", "predictions.csv", "skipped.csv", "oof.csv")]
     files = OutputFiles("validation", paths, filter(None, [data]), out / ".journal")
     table = holdout.separate(runs, data, journal, left_out) if data else holdout.out_of_fold(runs)
     left_out.report(out / "skipped.csv")
@@ -103,6 +106,10 @@ def validate(
     notes = [f"{len(table):,} items in {groups:,} groups, {f'from {data}' if data else 'out of fold'}."]
     if groups < _FEW_GROUPS:
         notes.append("With so few groups, even the intervals are rough.")
+    metric = metric or METRICS.get(getattr(runs[0].task, "metric", None) or "")
+    if any(run.blended for run in runs) and not (find or data):
+        notes.append("The blend's weights were fitted on these items. Its own report has cross-fitted scores.")
+        false_alarms = None
     if (
         false_alarms
         and runs[0].task.classes
@@ -112,11 +119,12 @@ def validate(
         notes.append(f"Calibration needs a full validation, and this one {cause}.")
         false_alarms = None
     # Other data may be a test set, on which nothing is to be fitted.
-    findings = findings_type.of(runs, evaluation, None if data else false_alarms)
+    findings = (find or findings_type.of)(runs, evaluation, None if data else false_alarms, metric)
     validation = Validation(findings, out, [*notes, *findings.notes])
     if not ranks.is_leader():
         return validation
-    for stem, rows in (("predictions", validation.predictions), ("scores", validation.scores.reset_index())):
+    tables = {"predictions": validation.predictions, "scores": validation.scores.reset_index()}
+    for stem, rows in (tables if data else tables | {"oof": findings.for_stacking()}).items():
         texts = {name: rows[name].map(as_text) for name in ("id", "group", "model", "condition") if name in rows}
         with files.atomic(out / f"{stem}.csv") as scratch:
             rows.assign(**texts).to_csv(scratch, index=False, float_format="%.6g", errors="surrogateescape")

@@ -10,22 +10,21 @@ from pathlib import Path
 import pandas as pd
 
 from facetell.engine.data.inventory import LeftOut, is_picture_file, list_media, notice_in, one_split
+from facetell.engine.data.labels import ANY_COLUMNS, Columns, find_label_table, read_labels
 from facetell.engine.data.locate import locate, portable
-from facetell.engine.data.tables import GROUP, LABEL, PATH, read_records, read_text, require_unique, whole_number
+from facetell.engine.data.tables import read_text, require_unique, whole_number
 from facetell.errors import FacetellError, unknown
 
-_TABLES = ("training.csv", "train.csv")
 _NAMES_FILE = "sources.txt"
 _REAL_FOLDER = re.compile(r"(?i)(\d[ _-])?(real|reals|nature|authentic)")
-_LABEL = (*LABEL, "source", "generator")
 
 
 def training_pictures(
-    data: Path, only: Sequence[str], left_out: LeftOut | None = None
+    data: Path, only: Sequence[str], left_out: LeftOut | None = None, columns: Columns = ANY_COLUMNS
 ) -> tuple[pd.DataFrame, tuple[str, ...], tuple[str, ...]]:
     """The table, the classes' names, and what a submission calls each. `only` picks some of the classes."""
-    file, left_out = _table_file(data), left_out or LeftOut()
-    table = _listed(data.absolute(), file, left_out, test=False)
+    file, left_out = find_label_table(data, is_picture_file), left_out or LeftOut()
+    table = _listed(data.absolute(), file, columns, left_out, test=False)
     commonest_last = table["label"].value_counts().index[::-1]
     spellings = {_key(label): whole_number(label) for label in commonest_last}
     labels = sorted(spellings.values(), key=lambda label: (int(label) if label.isdecimal() else -1, _key(label)))
@@ -42,35 +41,35 @@ def training_pictures(
 
 
 def other_pictures(
-    data: Path, classes: Sequence[str], labels: Sequence[str], left_out: LeftOut | None = None, *, test: bool = True
+    data: Path,
+    classes: Sequence[str],
+    labels: Sequence[str],
+    left_out: LeftOut | None = None,
+    columns: Columns = ANY_COLUMNS,
+    *,
+    test: bool = True,
 ) -> pd.DataFrame:
     """Labelled pictures, whose classes must be among those of a run."""
     targets = {_key(name): target for names in (classes, labels) for target, name in enumerate(names)}
-    table = _listed(data.absolute(), _table_file(data), left_out or LeftOut(), test=test, known=targets)
+    table = _listed(
+        data.absolute(),
+        find_label_table(data, is_picture_file),
+        columns,
+        left_out or LeftOut(),
+        test=test,
+        known=targets,
+    )
     if strangers := [label for label in table["label"].unique() if _key(label) not in targets]:
         raise FacetellError(f"{data}: the run does not know the class {strangers[0]!r}, only {', '.join(classes)}")
     return table.assign(target=table["label"].map(_key).map(targets))
 
 
-def _table_file(data: Path) -> Path | None:
-    if not data.exists():
-        raise FacetellError(f"{data}: no such file or folder")
-    if not data.is_dir():
-        return data
-    for pattern in ("*.[cC][sS][vV]", "*/*.[cC][sS][vV]", "*/*/*.[cC][sS][vV]"):
-        if found := sorted(path for path in data.glob(pattern) if path.name.lower() in _TABLES):
-            if len(found) > 1:
-                raise FacetellError(f"both {found[0]} and {found[1]} look like the labels. Name one")
-            return found[0]
-    return None
-
-
 def _listed(
-    data: Path, file: Path | None, left_out: LeftOut, *, test: bool, known: Collection[str] = ()
+    data: Path, file: Path | None, columns: Columns, left_out: LeftOut, *, test: bool, known: Collection[str] = ()
 ) -> pd.DataFrame:
     pictures = list_media(data, is_picture_file, left_out) if data.is_dir() else []
     if file:
-        table = _from_csv(file)
+        table = _from_csv(file, columns)
         left_out.add(set(map(str, pictures)) - set(table["path"]), f"not in {file.name}")
         return table
     if not pictures:
@@ -100,14 +99,14 @@ def _class_of(name: Path) -> str:
     return "real" if any(map(_REAL_FOLDER.fullmatch, name.parts[1:-1])) else name.parts[0]
 
 
-def _from_csv(file: Path) -> pd.DataFrame:
-    records = read_records(file, [PATH, _LABEL], [(*GROUP, "prompt")])
-    ids = {line: portable(row["path"]) for line, row in records.items()}
+def _from_csv(file: Path, columns: Columns) -> pd.DataFrame:
+    rows = read_labels(file, is_picture_file, columns)
+    ids = {line: portable(row.name) for line, row in rows.items()}
     require_unique(file, ids)
-    _refuse_non_labels(file, {line: row["label"] for line, row in records.items()})
-    paths = locate(file, ids, is_picture_file)
-    rows = [(ids[line], str(paths[line]), row["label"], row.get("group", "")) for line, row in records.items()]
-    return pd.DataFrame(rows, columns=["id", "path", "label", "group"])
+    _refuse_non_labels(file, {line: row.label for line, row in rows.items()})
+    paths = locate(file, ids, is_picture_file, labelled=True)
+    listed = [(ids[line], str(paths[line]), row.label, row.group, row.fold) for line, row in rows.items()]
+    return pd.DataFrame(listed, columns=["id", "path", "label", "group", "stated_fold"])
 
 
 def _refuse_non_labels(file: Path, labels: dict[int, str]) -> None:

@@ -28,7 +28,7 @@ _TRAITS = {"size": ["width", "height"], "file format": ["format"], "JPEG quality
 
 def training_data(task: AttributionSettings, data: Path, cache: Path) -> tuple[AttributionSettings, pd.DataFrame]:
     left_out = LeftOut()
-    table, classes, labels = training_pictures(data, task.classes, left_out)
+    table, classes, labels = training_pictures(data, task.classes, left_out, task.table_columns)
     table = task.checked(table, data, cache, left_out, inspect=_describe)
     if lost := [name for target, name in enumerate(classes) if target not in table["target"].to_numpy()]:
         raise FacetellError(f"no picture of the class {lost[0]} can be read")

@@ -8,7 +8,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from facetell.engine.classifier import Classifier
 from facetell.engine.settings import Names, Share, Training
 
-_BEFORE_0_4 = {"grid": 1, "stride": None}
+_BEFORE_0_4 = {"grid": 1, "stride": None, "statistics": False}
 _V2_L = {
     **_BEFORE_0_4,
     "encoder": "tf_efficientnetv2_l.in21k_ft_in1k",
@@ -44,10 +44,10 @@ class AttributionSettings(Classifier):
 
     encoder: str = "tf_efficientnetv2_b0.in1k"
     stride: PositiveInt | None = 16
+    statistics: bool = True
     crops: Annotated[int, Field(ge=0, le=64)] = 9
     grid: PositiveInt = 8
     classes: Names = ()
-    labels: Names = ()  # what a submission calls each class
     shrink: PositiveFloat = 2.5  # smoothed labels and the mean of many small views leave it too unsure
 
     test_ops: Share = 0.7

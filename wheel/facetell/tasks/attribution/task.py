@@ -40,7 +40,9 @@ class Attribution(AttributionSettings):
         return self.classes, self.labels
 
     def list_items(self, data: Path, left_out: LeftOut, *, test: bool) -> DataFrame:
-        return listing.other_pictures(data, self.classes, self.labels, left_out, test=test).assign(pseudo=False)
+        return listing.other_pictures(data, self.classes, self.labels, left_out, self.table_columns, test=test).assign(
+            pseudo=False
+        )
 
     def training_data(self, data: Path, cache: Path) -> tuple[Any, DataFrame]:
         return prepare.training_data(self.with_normalisation(), data, cache)

@@ -38,6 +38,7 @@ def mixed_cross_entropy(task: AttributionSettings, model: nn.Module, batch: dict
 
     views = pixels.shape[1]
     logits = model(pixels.flatten(0, 1)).float()
-    loss = functional.cross_entropy(logits, targets.repeat_interleave(views, 0), label_smoothing=task.label_smoothing)
+    own = {"outputs": logits, "targets": targets.repeat_interleave(views, 0)}
+    loss = functional.cross_entropy(logits, own["targets"], label_smoothing=task.label_smoothing)
     chosen = logits.unflatten(0, (-1, views)).mean(dim=1).argmax(dim=1)
-    return {"loss": loss, "accuracy": (chosen == targets.argmax(dim=1)).float().mean()}
+    return {"loss": loss, "accuracy": (chosen == targets.argmax(dim=1)).float().mean(), **own}

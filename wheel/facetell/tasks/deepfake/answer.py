@@ -57,7 +57,8 @@ class DeepfakeAnswer(Answer):
     probability: float
     verdict: str = INCONCLUSIVE
     reason: str = ""
-    evidence: Mapping[str, Any] = field(default_factory=dict, repr=False)  # as `Inquiry.evidence` gives it
+    evidence: Mapping[str, Any] = field(default_factory=dict, repr=False)  # of the examination
+    index: int = field(default=0, repr=False)  # of the class, for a submission of labels
 
     @cached_property
     def people(self) -> list[Person]:
@@ -72,6 +73,10 @@ class DeepfakeAnswer(Answer):
             )
             for person in self.evidence.get("people", ())
         ]
+
+    @property
+    def chances(self) -> tuple[float, float]:
+        return 1 - self.probability, self.probability
 
     def cells(self) -> tuple[float]:
         return (round(self.probability, 6),)

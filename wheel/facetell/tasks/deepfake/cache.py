@@ -13,6 +13,7 @@ import pandas as pd
 
 from facetell.engine.data.checks import FAILURES_FILE
 from facetell.engine.data.groups import THUMBNAILS_FILE, save_thumbnails, with_thumbnails
+from facetell.engine.data.labels import Columns
 from facetell.errors import FacetellError, named
 from facetell.files import allow_in_tables, atomic, from_text, partial_hash, stamp, versioned_json, write_json
 from facetell.tasks.deepfake.data import list_items, states_other_groups, with_stated_groups
@@ -35,6 +36,7 @@ class Cache:
     data: str | None = None  # what it was made from
     crop_offset: Sequence[float] = (0.0, 0.0)
     grouping: str = "names"  # how groups that the data does not state were found. Since 0.4 it is "pixels".
+    columns: Sequence[str | None] = (None, None, None)  # of the data's table, where the user chose them
 
     @classmethod
     def open(cls, folder: Path) -> Self | None:
@@ -48,7 +50,7 @@ class Cache:
     def begin(self) -> None:
         """Record the settings. An index from before is dropped, since it may not go with them."""
         earlier = Cache.open(self.folder)
-        if earlier and replace(earlier, data=self.data, crop_offset=self.crop_offset) != self:
+        if earlier and replace(earlier, data=self.data, crop_offset=self.crop_offset, columns=self.columns) != self:
             (self.folder / _INDEX_FILE).unlink(missing_ok=True)
         settings = asdict(self)
         del settings["folder"]
@@ -83,7 +85,7 @@ def current_index(cache: Cache) -> pd.DataFrame:
     """The cache's index, with the groups that its source states now. Raises if a file or a label has changed."""
     index, source = cache.index(), None
     with suppress(FacetellError):  # sources that have gone are not needed
-        source = list_items(Path(cache.data)) if cache.data else None
+        source = list_items(Path(cache.data), None, Columns(*cache.columns)) if cache.data else None
     if cache.data and (changed := next(_changes(source, index), None)):
         raise FacetellError(f"{changed} has changed since {cache.folder} was prepared. Run `facetell prepare` again")
     if source is None:
@@ -96,6 +98,7 @@ def current_index(cache: Cache) -> pd.DataFrame:
         log.warning(
             "%s lacks %d newer file(s). To use them, prepare it again: %s", cache.folder, len(added), named(added)
         )
+    index = index.assign(stated_fold=index["id"].map(source.set_index("id")["stated_fold"]).fillna(""))
     return with_stated_groups(index, source) if states_other_groups(source, index) else index
 
 

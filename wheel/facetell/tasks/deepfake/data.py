@@ -13,8 +13,9 @@ import pandas as pd
 
 from facetell.engine.data.groups import assign_groups, find_originals, join_groups, join_nearest_real
 from facetell.engine.data.inventory import LeftOut, is_media, list_files, notice_in, one_split, select
+from facetell.engine.data.labels import ANY_COLUMNS, Columns, find_label_table, read_labels
 from facetell.engine.data.locate import FileIndex, folded, locate, portable
-from facetell.engine.data.tables import GROUP, LABEL, PATH, read_records, require_unique, whole_number, within_limit
+from facetell.engine.data.tables import require_unique, whole_number, within_limit
 from facetell.errors import FacetellError
 from facetell.media.thumbnails import SIDE
 
@@ -33,9 +34,13 @@ class _Item(NamedTuple):
     group: str = ""
     part: str = ""  # DFDC's
     notice: str = ""  # what a model that learns from it must say
+    label: str = ""  # as a table spells it
+    stated_fold: str = ""
 
 
-def list_items(data: Path, left_out: LeftOut | None = None, *, test: bool = False) -> pd.DataFrame:
+def list_items(
+    data: Path, left_out: LeftOut | None = None, columns: Columns = ANY_COLUMNS, *, test: bool = False
+) -> pd.DataFrame:
     """A table of id, path and target, with each item's original, group and part as far as the data states them.
 
     Of a folder with both training and test folders, `test` tells which to take.
@@ -44,15 +49,20 @@ def list_items(data: Path, left_out: LeftOut | None = None, *, test: bool = Fals
     if not data.exists():
         raise FacetellError(f"{data}: no such file or folder")
     if not data.is_dir():
-        table = pd.DataFrame(_from_csv(data))
+        table = pd.DataFrame(_from_csv(data, columns))
     else:
         files = list_files(data, left_out)
         media = select(files, is_media, left_out)
         if metadata := [path for path in files if path.name.lower() == "metadata.json"]:
             table = pd.DataFrame(_from_dfdc(data, one_split(data, metadata, left_out, test=test), media))
             left_out.add(set(map(str, media)) - set(table.get("path", ())), "not in a metadata.json that is used")
-        else:
+        elif any(_class_of_folder(path.relative_to(data)) is not None for path in media) or not (
+            file := find_label_table(data, is_media)
+        ):
             table = pd.DataFrame(_from_folders(data, media, left_out, test))
+        else:
+            table = pd.DataFrame(_from_csv(file, columns))
+            left_out.add(set(map(str, media)) - set(table["path"]), f"not in {file.name}")
     if table.empty:
         raise FacetellError(
             f"{data}: found no labelled media. Expected DFDC's metadata.json, real/ and fake/ folders, or a CSV"
@@ -108,16 +118,16 @@ def _from_folders(root: Path, files: list[Path], left_out: LeftOut, test: bool) 
         yield _Item(path.relative_to(root).as_posix(), str(path), targets[path])
 
 
-def _from_csv(file: Path) -> Iterator[_Item]:
-    records = read_records(file, [PATH, LABEL], [GROUP])
-    names = {line: portable(row["path"]) for line, row in records.items()}
+def _from_csv(file: Path, columns: Columns) -> Iterator[_Item]:
+    records = read_labels(file, is_media, columns)
+    names = {line: portable(row.name) for line, row in records.items()}
     require_unique(file, names)
     ids = {Path("/", name): name for name in names.values()}
-    index, paths = FileIndex(ids), locate(file, names, is_media)
-    targets = {line: _target(row["label"], file, f"line {line}") for line, row in records.items()}
+    index, paths = FileIndex(ids), locate(file, names, is_media, labelled=True)
+    targets = {line: _target(row.label, file, f"line {line}") for line, row in records.items()}
     by_folder = {line: target for line, name in names.items() if (target := _class_of_folder(Path(name))) is not None}
     if 2 * len(contrary := [line for line in by_folder if by_folder[line] != targets[line]]) > len(by_folder):
-        label = records[contrary[0]]["label"]
+        label = records[contrary[0]].label
         message = f"{file}, line {contrary[0]}: {names[contrary[0]]} is labelled {label}, against its folder's name"
         if label.lower() not in _CLASSES:
             raise FacetellError(f"{message}. Here 0 is real and 1 is fake: write the labels as real and fake")
@@ -134,8 +144,16 @@ def _from_csv(file: Path) -> Iterator[_Item]:
 
     for line, row in records.items():
         target = targets[line]
-        original = id_of(portable(row["original"]), line) if target and row.get("original") else ""
-        yield _Item(names[line], str(paths[line]), target, original, row.get("group", ""))
+        original = id_of(portable(row.original), line) if target and row.original else ""
+        yield _Item(
+            names[line],
+            str(paths[line]),
+            target,
+            original,
+            row.group,
+            label=whole_number(row.label),
+            stated_fold=row.fold,
+        )
 
 
 def _class_of_folder(path: Path) -> int | None:

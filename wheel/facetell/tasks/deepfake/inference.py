@@ -189,7 +189,7 @@ class Inquiry:
     @property
     def _shares(self) -> np.ndarray:
         """Of each run's logit in the ensemble's."""
-        models = np.array([len(panel.models) for panel in self._panels])
+        models = np.array([panel.weight * len(panel.models) for panel in self._panels])
         return np.asarray(models / models.sum() * [panel.task.shrink for panel in self._panels])
 
     def _doubt(self, suspect: "Appearance") -> str:

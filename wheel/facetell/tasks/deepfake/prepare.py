@@ -78,11 +78,20 @@ def training_data(task: DeepfakeSettings, data: Path, cache_folder: Path) -> tup
         cache_margin=cache.margin,
         margin=margin,
         offset=offset,
+        labels=task.labels or _spellings(table),
         patch=1.0 if encoders.published_config(task.encoder).fixed_input_size else task.patch,
         # With no fake to outline, a decoder would only learn to draw nothing.
         mask_weight=mask_weight if task.self_blend or table["masked"].any() else 0.0,
     )
     return settled, fold_groups(table, task.training.folds)
+
+
+def _spellings(table: pd.DataFrame) -> tuple[str, ...]:
+    """What a table calls real and fake. Folders and DFDC's metadata give none, and a submission then has 0 and 1."""
+    spelt = table[table.get("label", pd.Series("", table.index)) != ""]
+    return (
+        tuple(spelt.groupby("target")["label"].agg(lambda own: own.mode()[0])) if spelt["target"].nunique() == 2 else ()
+    )
 
 
 def extra_data(task: DeepfakeSettings, data: Path, cache_folder: Path) -> pd.DataFrame:
@@ -116,7 +125,7 @@ def prepare(task: DeepfakeSettings, data: Path, folder: Path, workers: int | Non
         raise FacetellError(f"{folder}: the cache needs a folder of its own, not the data's")
     check_worker_count(workers)
     folder, left_out = folder.absolute(), LeftOut()
-    source = list_items(data, left_out)
+    source = list_items(data, left_out, task.table_columns)
     claim_folder(folder, "cache")
     earlier = Cache.open(folder)
     detector = task.detector or (earlier.detector if earlier else default_detector())
@@ -133,7 +142,15 @@ def prepare(task: DeepfakeSettings, data: Path, folder: Path, workers: int | Non
     if stored is not None and earlier and None not in (margin, earlier.crop_margin):  # for the run that it belongs to
         margin, offset = earlier.crop_margin, earlier.crop_offset
     cache = Cache(
-        folder, detector, task.cache_frames, task.cache_margin, margin, str(data.absolute()), offset, grouping
+        folder,
+        detector,
+        task.cache_frames,
+        task.cache_margin,
+        margin,
+        str(data.absolute()),
+        offset,
+        grouping,
+        task.table_columns,
     )
     ranks.gathered()  # or a rank could mistake the cache that another has just begun for an interrupted one
     cache.begin()

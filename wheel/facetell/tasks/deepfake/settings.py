@@ -75,6 +75,7 @@ class DeepfakeSettings(Classifier):
         "offset",
         "mask_weight",
         "patch",
+        "labels",
     )
     former_defaults = _PUBLISHED
     classes = ("real", "fake")

@@ -38,6 +38,8 @@ class Deepfake(DeepfakeSettings):
     columns = ("filename", "label")
     details_file = ""
     outputs = 1
+    usual_submission = "probabilities"
+    for_own_network = {"mask_weight": 0, "patch": 1, "trainable": "all"}  # noqa: RUF012
     # A real test holds damage that no simulation foresaw, and under log loss confidence is the costly mistake.
     largest_shrink = 1.0
 
@@ -45,7 +47,7 @@ class Deepfake(DeepfakeSettings):
         return is_media(path)
 
     def list_items(self, data: Path, left_out: LeftOut, *, test: bool) -> DataFrame:
-        return listing.list_items(data, left_out, test=test)
+        return listing.list_items(data, left_out, self.table_columns, test=test)
 
     def training_data(self, data: Path, cache: Path) -> tuple[Any, DataFrame]:
         return prepare.training_data(self.with_normalisation(), data, cache)
@@ -96,7 +98,7 @@ class Deepfake(DeepfakeSettings):
     def conclude(
         self, score: np.ndarray, novelty: float, evidence: Mapping[str, Any], calibration: Calibration | None
     ) -> DeepfakeAnswer:
-        return concluded(score, novelty, evidence, calibration)
+        return concluded(score, novelty, evidence, calibration).about(index=self.decision(score, calibration))
 
     def exhibits(self, item: Item, answer: DeepfakeAnswer, run: Any) -> list[Any]:
         return explain.exhibits(item, answer, run)

@@ -231,6 +231,7 @@ def label_and_mask_loss(model: nn.Module, batch: dict[str, Tensor], mask_weight:
     logits = logits[:, 0].float()
     label_loss = functional.binary_cross_entropy_with_logits(logits, target, weight)
     measures = {"loss": label_loss, "accuracy": (((logits > 0) == (target > 0.5)) * weight).mean()}
+    measures |= {"outputs": logits, "targets": target}
     if not mask_weight:
         return measures
     mask_loss = torch.zeros_like(label_loss)
@@ -238,7 +239,13 @@ def label_and_mask_loss(model: nn.Module, batch: dict[str, Tensor], mask_weight:
         masks = functional.adaptive_avg_pool2d(batch["mask"][masked].float(), (*mask_logits.shape[1:],))
         per_sample = functional.binary_cross_entropy_with_logits(mask_logits.float(), masks, reduction="none")
         mask_loss = (per_sample.mean(dim=(1, 2)) * weight[masked]).sum() / len(target)
-    return measures | {"loss": label_loss + mask_weight * mask_loss, "label_loss": label_loss, "mask_loss": mask_loss}
+    auxiliary = mask_weight * mask_loss
+    return measures | {
+        "loss": label_loss + auxiliary,
+        "auxiliary": auxiliary,
+        "label_loss": label_loss,
+        "mask_loss": mask_loss,
+    }
 
 
 def predicted_masks(run: Run, member: Member, faces: np.ndarray) -> np.ndarray:

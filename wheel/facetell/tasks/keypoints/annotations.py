@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from xml.parsers import expat
 
 import numpy as np
@@ -15,7 +15,8 @@ from facetell.engine.data.inventory import is_picture_file
 from facetell.engine.data.locate import locate, portable
 from facetell.engine.data.tables import GROUP, ID, PATH, read_records, read_text, within_limit
 from facetell.errors import FacetellError, named
-from facetell.tasks.keypoints.items import Box
+from facetell.tasks.keypoints.items import Box, Face
+from facetell.tasks.keypoints.public_formats import holds_pixels, pixels_as_files, read_coco, read_wflw
 
 log = logging.getLogger(__name__)
 
@@ -27,17 +28,9 @@ _SIZE_COLUMNS = tuple(
     for size in (("width", "height"), ("w", "h"))
 )
 _NUMBERED_CORNERS = (("x0", "y0", "x1", "y1"), ("x1", "y1", "x2", "y2"))
+_OTHER_PATHS = ("image_name", "img", "unnamed: 0")
+_MISSING = ("", "nan", "na", "n/a", "null")
 _NOT_LABELLED = ((0, 0), (-1, -1))
-
-
-class Face(NamedTuple):
-    name: str
-    path: Path
-    points: np.ndarray  # (K, 2), with the first pixel's centre at 0. NaN where not labelled. K is 0 for test faces.
-    where: str  # the file and line, for errors
-    box: Box | None = None
-    group: str = ""
-    point_names: tuple[str, ...] = ()
 
 
 def read_pts(file: Path) -> np.ndarray:
@@ -62,8 +55,9 @@ def read_asf(file: Path) -> np.ndarray:
 
 
 def read_listed(file: Path, *, corners: bool = False) -> list[Face]:
-    """The faces in an XML or CSV file, in its order. With `corners`, columns such as x0,y0,x1,y1 alone are a box."""
-    if faces := list(_from_xml(file) if file.suffix.lower() == ".xml" else _from_csv(file, corners)):
+    """The faces in a file, in its order. With `corners`, columns such as x0,y0,x1,y1 alone are a box."""
+    reader = {".xml": _from_xml, ".json": read_coco, ".txt": read_wflw}.get(file.suffix.lower())
+    if faces := list(reader(file) if reader else _from_csv(file, corners)):
         return faces
     raise FacetellError(f"{file}: lists no face")
 
@@ -103,19 +97,30 @@ def _from_xml(file: Path) -> Iterator[Face]:
 
 
 def _from_csv(file: Path, corners: bool) -> Iterator[Face]:
-    records = read_records(file, [PATH], [ID, (*GROUP, "person")])
-    paths = locate(file, {line: row["path"] for line, row in records.items()}, is_picture_file)
+    records = read_records(file, [(*PATH, *_OTHER_PATHS)], [(*ID, "imageid"), (*GROUP, "person")])
+    names = {line: row["path"] for line, row in records.items()}
+    if holds_pixels(next(iter(names.values()))):
+        paths, names = pixels_as_files(file, names), {line: f"line{line}" for line in names}
+    else:
+        paths = locate(file, names, is_picture_file)
     header = list(next(iter(records.values())))
     box_columns = _box_columns(header, f"{file}: the box", corners=corners)
     xs = [name for name in header if re.fullmatch(r"x[_ ]?\d+|.+[_ .]x", name) and name not in box_columns]
     if numbered := all(re.fullmatch(r"x[_ ]?\d+", name) for name in xs):
         xs.sort(key=lambda name: int(name.lstrip("x_ ")))
     pairs = [(x, "y" + x[1:] if x[-1].isdigit() else x[:-1] + "y") for x in xs]
+    if not pairs:  # bare numbers head x and y in turn
+        bare = sorted(filter(str.isdecimal, header), key=int)
+        pairs = list(zip(bare[::2], [*bare[1::2], "y for it"], strict=False))
     if lone := [pair for pair in pairs if pair[1] not in header]:
         raise FacetellError(f"{file}: the header has {lone[0][0]} but no {lone[0][1]}")
     point_names = () if numbered else tuple(re.sub(r"[ .]", "_", x.removesuffix("x")).rstrip("_") for x in xs)
     numeric = [*chain(*pairs), *box_columns]
-    if unused := [name for name in header if name and name not in (*numeric, *PATH, *ID, *GROUP, "person")]:
+    if unused := [
+        name
+        for name in header
+        if name and name not in (*numeric, *PATH, *_OTHER_PATHS, *ID, "imageid", *GROUP, "person")
+    ]:
         log.warning("%s: not using the column(s) %s", file, named(unused))
     # 1,029 alone may be a thousand, and is refused. Beside 9,5 it is not.
     commas = any(re.fullmatch(r"-?\d+,(\d\d?|\d{4,})", row[name]) for row in records.values() for name in numeric)
@@ -123,7 +128,7 @@ def _from_csv(file: Path, corners: bool) -> Iterator[Face]:
         row |= {name: row[name].replace(",", ".") for name in numeric if commas}
         points = np.reshape([_landmark([row[x], row[y]], file, line) for x, y in pairs], (-1, 2))
         box = _box(row, box_columns, file, line) if box_columns else None
-        name, where = row.get("id", portable(row["path"])), f"{file}, line {line}"
+        name, where = row.get("id", portable(names[line])), f"{file}, line {line}"
         yield Face(name, paths[line], points, where, box, row.get("group", ""), point_names)
 
 
@@ -151,8 +156,10 @@ def _box(cells: dict[str, str], columns: dict[str, str], file: Path, line: int) 
 
 
 def _landmark(cells: Sequence[str], file: Path, line: int) -> tuple[float, float]:
-    """NaN for a point that is not labelled: one that is left empty, or put at 0,0 or -1,-1."""
-    if list(cells) == ["", ""] or (point := _point(cells, file, line)) in _NOT_LABELLED:
+    """NaN for a point that is not labelled: one that is left empty or NaN, or put at 0,0 or -1,-1."""
+    if (len(cells) == 2 and all(cell.lower() in _MISSING for cell in cells)) or (
+        point := _point(cells, file, line)
+    ) in _NOT_LABELLED:
         return math.nan, math.nan
     return point
 

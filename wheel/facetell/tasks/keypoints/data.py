@@ -14,8 +14,8 @@ from facetell.engine.data.items import LISTING_SUFFIXES, ItemsById
 from facetell.engine.data.tables import lists_a_test_set
 from facetell.errors import FacetellError, ItemError, named
 from facetell.media.pictures.images import picture_size
-from facetell.tasks.keypoints.annotations import Face, read_asf, read_listed, read_pts
-from facetell.tasks.keypoints.items import ANYWHERE, Box, FaceItem
+from facetell.tasks.keypoints.annotations import read_asf, read_listed, read_pts
+from facetell.tasks.keypoints.items import ANYWHERE, Box, Face, FaceItem
 
 _SIDECARS = frozenset({".asf", ".pts"})
 IMM_NAME = r"(\d+)-\d[mf]"  # the person, then the pose
@@ -105,9 +105,20 @@ def _annotated(root: Path, files: list[Path], pictures: list[Path], left_out: Le
     lists = [
         path for path in files if path.suffix.lower() in LISTING_SUFFIXES and "submission" not in path.name.lower()
     ]
-    fitting = [path for path in lists if (lists_a_test_set(path) if test else "train" in path.name.lower())] or lists
+    lists = lists or [path for path in files if re.search(r"(?i)\.json$|98pt.*\.txt$", path.name)]
+    if test:
+        fitting = [
+            path for path in lists if lists_a_test_set(path) or re.search(r"(?i)(test|val\w*)\.(json|txt)$", path.name)
+        ]
+    else:
+        fitting = [path for path in lists if "train" in path.name.lower()]
+    fitting = fitting or lists
     if len(fitting) != 1:
-        found = " and ".join(map(str, fitting[:2])) + ". Name one" if fitting else "no .pts, .asf, XML or CSV file"
+        found = (
+            " and ".join(map(str, fitting[:2])) + ". Name one"
+            if fitting
+            else "no .pts, .asf, XML, CSV, COCO or WFLW file"
+        )
         raise FacetellError(f"{root}: looking for annotations, found {found}")
     return read_listed(fitting[0])
 

@@ -28,7 +28,7 @@ _SHOWN = (256, 256)
 
 @dataclass(frozen=True)
 class PointFindings(Findings):
-    metrics: ClassVar[tuple[str, ...]] = ("mae", "nme", "failure_rate", "fallbacks")
+    metrics = ("mae", "nme", "failure_rate", "fallbacks")
     guide: ClassVar[str] = (
         "MAE is of each coordinate, in the original picture's pixels. NME is the mean distance, in percent of that "
         "between the outer eye corners. Both are over the faces that got an answer. A failure is an NME above "

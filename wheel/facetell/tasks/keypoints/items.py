@@ -7,6 +7,8 @@ from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+import numpy as np
+
 from facetell.engine.data.items import Item, ItemsById
 from facetell.engine.data.submission import SubmissionRows, read_sample
 from facetell.engine.data.tables import whole_number
@@ -34,6 +36,16 @@ class Box(NamedTuple):
 
 
 ANYWHERE = Box(0, 0, 1e6, 1e6)  # the face that is nearest to this is the largest
+
+
+class Face(NamedTuple):
+    name: str
+    path: Path
+    points: np.ndarray  # (K, 2), with the first pixel's centre at 0. NaN where not labelled. K is 0 for test faces.
+    where: str  # the file and line, for errors
+    box: Box | None = None
+    group: str = ""
+    point_names: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -67,4 +79,4 @@ def numbered_rows(items: ItemsById, sample: Path | None, columns: Sequence[str],
     cells = list(zip(*table.rows.values(), strict=True))
     id_column = max(range(len(cells)), key=lambda column: len(set(cells[column])))
     faces = [(name, face if face.box else replace(face, near=ANYWHERE)) for name, face in faces]
-    return NumberedRows(table.header, faces, id_column, list(map(whole_number, cells[id_column])))
+    return NumberedRows(table.header, faces, id_column, numbers=list(map(whole_number, cells[id_column])))

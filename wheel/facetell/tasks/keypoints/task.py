@@ -36,10 +36,15 @@ class Keypoints(KeypointSettings):
     columns = ("Id", "Predicted")
     item_columns = ("box", "near")
     details_file = "points"
+    for_own_network = {"model": "regression"}  # noqa: RUF012
 
     @property
     def ensemble_key(self) -> Hashable:
         return self.frame, self.points, self.annotated, self.point_names
+
+    @property
+    def outputs(self) -> int:
+        return 2 * len(self.chosen)
 
     @property
     def outline(self) -> Callable[[np.ndarray, np.ndarray, Network], np.ndarray] | None:

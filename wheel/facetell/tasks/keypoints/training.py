@@ -41,14 +41,14 @@ class WithHeatmaps(nn.Module):
 
 
 def point_network(task: KeypointSettings, pretrained: bool) -> nn.Module:
-    points = len(task.chosen)
+    points, encoder = len(task.chosen), task.encoder_name(fresh=pretrained)
     if task.model == "heatmap":
         assert task.mean and task.std, "with_normalisation sets these"
-        return HeatmapNet(task.encoder, points, task.size, task.mean, task.std, pretrained)
+        return HeatmapNet(encoder, points, task.size, task.mean, task.std, pretrained)
     if task.model == "plain":
         body = plain_cnn(task.shape, task.channels, task.kernels, task.unpooled, task.hidden, points)
     else:
-        body = create_encoder(task.encoder, task.size, pretrained, in_chans=1, num_classes=2 * points)
+        body = create_encoder(encoder, task.size, pretrained, in_chans=1, num_classes=2 * points)
     return GrayRegressor(body, task.mean, task.std)
 
 
@@ -96,7 +96,12 @@ def squared_error(model: nn.Module, batch: dict[str, Tensor]) -> dict[str, Tenso
         model(batch["pixels"]).float().view_as(batch["points"])[labelled],
     )
     misses, count = points - truth, max(len(truth), 1)
-    return {"loss": misses.square().sum() / (2 * count), "distance": misses.norm(dim=-1).sum() / count}
+    return {
+        "loss": misses.square().sum() / (2 * count),
+        "distance": misses.norm(dim=-1).sum() / count,
+        "outputs": points,
+        "targets": truth,
+    }
 
 
 def distance_and_heat(model: nn.Module, batch: dict[str, Tensor], along_contour: float) -> dict[str, Tensor]:
@@ -111,7 +116,8 @@ def distance_and_heat(model: nn.Module, batch: dict[str, Tensor], along_contour:
     x, y = ((truth[..., axis, None] - centres[:, axis]) * cells / _HEAT_SPREAD for axis in (0, 1))
     blobs = (-(x * x + y * y) / 2).clamp(min=-40).softmax(dim=-1)  # clamped, since denormal numbers are slow
     heat_loss = -((blobs * logits.log_softmax(dim=-1)).sum(dim=-1) * weights).sum()
-    return {"loss": penalty * cells + _HEAT_WEIGHT * heat_loss, "distance": distance}
+    auxiliary, own = _HEAT_WEIGHT * heat_loss, {"outputs": points[labelled], "targets": truth[labelled]}
+    return {"loss": penalty * cells + auxiliary, "distance": distance, "auxiliary": auxiliary, **own}
 
 
 def contour_tangents(points: Tensor) -> Tensor:
