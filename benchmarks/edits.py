@@ -88,9 +88,10 @@ def score(out, run):
     table["source_flagged"] = [any(sources[name].verdict == "fake" for name in own) for own in table["sources"]]
     table["iou"] = table.apply(overlap, axis=1)
     table["probability"] = [edits[name].probability for name in table["name"]]
+    table["over_half"] = table["probability"] > 0.5
     table["reason"] = [edits[name].reason for name in table["name"]]
     for keys in (["fake"], ["fake", "layout"]):
-        print(table.groupby(keys)[["flagged", "source_flagged", "iou"]].mean().round(3))
+        print(table.groupby(keys)[["flagged", "source_flagged", "over_half", "iou"]].mean().round(3))
     reals = [answer.verdict == "fake" for name, answer in sources.items() if name.startswith("real")]
     print(f"{sum(reals)} of {len(reals)} real sources are flagged")
     print(table[table["flagged"] != table["fake"]].drop(columns=["layout", "fake"]).round(2).to_string())

@@ -10,9 +10,9 @@ import numpy as np
 from PIL import Image
 
 import facetell
+from facetell.engine.reports.exhibits import overlay
 from facetell.media.pictures.images import resize
 from facetell.tasks.deepfake.entry import Entry
-from facetell.tasks.deepfake.explain import overlay
 
 
 def share_on_face(face, detector):

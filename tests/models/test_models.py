@@ -1,9 +1,12 @@
+import json
+
 import pytest
 import torch
 
 from facetell import FacetellError, tasks
 from facetell.models.classifier import Classifier
 from facetell.models.encoder import published_config
+from facetell.models.operations import Operations, list_operations
 from facetell.models.retinaface import RetinaFaceNet
 from facetell.models.unet import UNet
 
@@ -82,3 +85,15 @@ def test_stages_past_the_stride_are_dropped_where_an_encoder_has_any(encoder, tr
     assert (sizes[1] < sizes[0] / 2) == trimmed
     pixels = torch.randint(0, 256, (2, 64, 64, 3), dtype=torch.uint8)
     assert torch.allclose(UNet(early, 64).eval()(pixels, torch.ones(2).bool())[0], early(pixels), atol=1e-5)
+
+
+@pytest.mark.parametrize("encoder", ["test_efficientnet", "test_vit"])
+def test_a_list_of_operations_gives_the_networks_numbers_for_any_batch(encoder):
+    network = Classifier(encoder, 3, 64, (0.5,) * 3, (0.2,) * 3, pretrained=False).eval()
+    pixels = torch.randint(256, (5, 64, 64, 3), dtype=torch.uint8)
+    listed = json.loads(json.dumps(list_operations(network, pixels[:1])))
+    for count in (1, 5):
+        torch.testing.assert_close(Operations(listed, network.state_dict())(pixels[:count]), network(pixels[:count]))
+    for name in ("aten.from_file.default", "os.system.default"):
+        with pytest.raises(ValueError, match="not an operation on tensors"):
+            Operations(listed | {"steps": [["x", name, [], {}]]}, network.state_dict())

@@ -54,7 +54,7 @@ class Tracker(GeneralTracker):
 
 
 @pytest.mark.parametrize("task", ["attribution", "deepfake", "keypoints"])
-def test_own_parts_are_used_recorded_and_not_needed_again(task, data, trained, points_run, tmp_path):
+def test_own_parts_are_used_recorded_and_not_needed_again(task, data, trained, points_run, tmp_path, caplog):
     faces = points_run.folder.parent / "data"
     source = {"attribution": data, "deepfake": trained / "cache", "keypoints": faces}[task]
     settings, tracker, pictures = (TINY if task == "deepfake" else SETTINGS) | {"epochs": 9}, Tracker(), []
@@ -89,7 +89,9 @@ def test_own_parts_are_used_recorded_and_not_needed_again(task, data, trained, p
 
     photo, bundle = faces / "photos/face060.png", facetell.bundle(run, tmp_path / "bundle", pythons=()).folder
     expected = facetell.explain(photo, run, tmp_path / "page.html").cells()
-    assert facetell.load(bundle, runtime="torch").predict(photo).cells() == expected
+    cells = facetell.load(bundle, runtime="torch").predict(photo).cells()
+    assert cells == expected or np.allclose(cells, expected, atol=2e-3)
+    assert "FALLS BACK" not in caplog.text
 
 
 def test_a_tracker_that_is_not_there_is_refused(data, tmp_path):

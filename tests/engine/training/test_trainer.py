@@ -224,3 +224,10 @@ def test_bfloat16_lasts_through_a_resume_and_stores_full_precision(tmp_path, mon
     run = toy.train(tmp_path, folds=[0])
     assert all(seen)
     assert {tensor.dtype for tensor in load_file(run.folder / run.members[0].weights).values()} == {torch.float32}
+
+
+def test_a_model_that_cannot_start_on_cuda_falls_back_to_onnx(toy_run, monkeypatch, caplog):
+    monkeypatch.setattr("facetell.engine.inference.torch_network.TorchNetwork", None)
+    network = load_network(toy_run, toy_run.members[0], "cuda", 1)
+    assert network(np.full((1, 8, 8, 3), 250, np.uint8)).item() > 0
+    assert "FALLS BACK" in caplog.text

@@ -34,6 +34,12 @@ class Calibration:
         columns = {name: [row[name] for row in rows] for name in rows[0]}
         return cls(*(None if None in own else float(np.average(own, weights=models)) for own in columns.values()))  # type: ignore[arg-type]
 
+    def thresholds(self) -> str:
+        if self.real_below is None or self.fake_above is None:
+            return ""
+        real, fake = 1 / (1 + np.exp([-self.real_below, -self.fake_above]))
+        return f"The verdict is real below {real:.1%} and fake above {fake:.1%}."
+
     def error_rates(self) -> str:
         """In words. Nothing for a run without thresholds."""
         if self.false_alarms is None:
@@ -45,7 +51,7 @@ class Calibration:
 
     def notes(self) -> list[str]:
         threshold = self.label_threshold and f"Labels are decided at a probability of {self.label_threshold:.3f}."
-        return [note for note in (self.error_rates(), threshold) if note]
+        return [note for note in (self.thresholds(), self.error_rates(), threshold) if note]
 
     def is_novel(self, novelty: np.ndarray | float) -> np.ndarray:
         return np.isposinf(novelty) | np.greater(novelty, np.inf if self.novelty_limit is None else self.novelty_limit)

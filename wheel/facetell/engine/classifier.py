@@ -67,7 +67,7 @@ class ClassAnswer(Answer):
         return {"label": self.label, "verdict": self.verdict or INCONCLUSIVE, "probabilities": probabilities}
 
     def headline(self) -> str:
-        likeliest = f"{self.label}, with a probability of {self.probabilities[self.label]:.3f}"
+        likeliest = f"{self.label} ({self.probabilities[self.label]:.1%})"
         return f"{INCONCLUSIVE}; the likeliest is {likeliest}" if self.reason else likeliest
 
     def cells(self) -> tuple[str]:

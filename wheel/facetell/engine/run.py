@@ -36,6 +36,12 @@ class Member:
     groups: list[str]  # that it trained on
     has_novelty: bool = False  # as its last output. A classifier from 0.4 on does.
     spread: float = 1.5  # the standard deviation of its first logit within the first class, or a typical one
+    operations: str | None = None  # JSON, by which torch runs a user's own network
+
+    @property
+    def files(self) -> list[str]:
+        """Those that inference needs."""
+        return [name for name in (self.weights, self.graph, self.operations) if name]
 
     @property
     def outputs(self) -> int:
@@ -109,7 +115,7 @@ class Run:
         return self.weight * len(self.members)
 
     def with_member(self, member: Member) -> Run:
-        hashes = {name: sha256(self.folder / name) for name in (member.weights, member.graph)}
+        hashes = {name: sha256(self.folder / name) for name in member.files}
         others = [other for other in self.members if other.weights != member.weights]
         return replace(self, members=(*others, member), hashes=self.hashes | hashes)
 

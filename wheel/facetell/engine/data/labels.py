@@ -87,6 +87,7 @@ def read_labels(file: Path, accepts: Accepts, chosen: Columns) -> dict[int, Labe
     require_unique(file, names)
     group = (chosen.group or table.first_of(*GROUP, "prompt") or "").lower()
     fold = table.first_of(*FOLD) or ""
+    fold = fold if fold and any(table.column(file, fold, filled=False).values()) else ""
     found_columns = {"files": files, "labels": source, "groups": group, "folds": fold}
     unused = [
         name for name in table.names if name and name not in (files, *source.split(", "), group, fold, "original")

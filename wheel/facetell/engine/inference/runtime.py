@@ -51,11 +51,22 @@ def reference_picture(width: int, height: int) -> np.ndarray:
 
 def load_network(run: Run, member: Member, runtime: str, threads: int) -> Network:
     """Load one model, and check that it still computes what it did when it was trained."""
+    if runtime == "onnx":
+        return _checked(run, member, runtime, threads)
+    try:
+        if "network" in run.own and not member.operations:
+            raise FacetellError("its own network is stored as an ONNX graph alone")
+        return _checked(run, member, runtime, threads)
+    except Exception as error:  # such as CUDA's, or a timm that lacks the encoder
+        if not (find_spec("onnxruntime") and (runtime == "cuda" or "network" in run.own)):
+            raise
+        log.error("%s cannot run in %s, and FALLS BACK to ONNX Runtime on the CPU: %s", member.weights, runtime, error)
+    return _checked(run, member, "onnx", threads)
+
+
+def _checked(run: Run, member: Member, runtime: str, threads: int) -> Network:
     weights = run.folder / member.weights
     network: Any
-    if "network" in run.own and runtime != "onnx":
-        log.warning("%s has a network of its author's, whose code is not stored. Its graph runs on the CPU", run.folder)
-        runtime = "onnx"
     if runtime == "onnx":
         network = OnnxNetwork(run.folder / member.graph, weights, threads)
     else:

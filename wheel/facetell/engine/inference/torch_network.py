@@ -1,5 +1,6 @@
 """A stored network in torch: in half precision on a GPU, or on a CPU where ONNX Runtime is not to be had."""
 
+import json
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,13 @@ from safetensors.torch import load_file
 from facetell.engine.run import Member, Run
 from facetell.machine import keep_torch_usable_after_fork
 from facetell.models.novelty import WithNovelty
+from facetell.models.operations import Operations
 
 
 def stored_module(run: Run, member: Member) -> Any:
     weights = load_file(run.folder / member.weights)
+    if member.operations:
+        return Operations(json.loads((run.folder / member.operations).read_bytes()), weights)
     module: Any = run.task.network(fresh=False)
     if member.has_novelty:
         module = WithNovelty(module, weights["centres"], weights["whitening"])

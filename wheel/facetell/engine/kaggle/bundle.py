@@ -134,11 +134,18 @@ def _earlier_files(out: Path) -> set[str]:
 def _add_run(run: Run, folder: Path, prefix: str) -> str:
     """Copy what inference needs. Models get the run's prefix; assets keep their names and are shared."""
     names = {name: name for name in run.hashes}
-    names |= {name: f"{prefix}-{name}" for member in run.members for name in (member.weights, member.graph)}
+    names |= {name: f"{prefix}-{name}" for member in run.members for name in member.files}
     for name, new_name in names.items():
         shutil.copyfile(run.folder / name, folder / new_name)
     members = tuple(
-        replace(member, weights=names[member.weights], graph=names[member.graph], extras=None) for member in run.members
+        replace(
+            member,
+            weights=names[member.weights],
+            graph=names[member.graph],
+            extras=None,
+            operations=names.get(member.operations or ""),
+        )
+        for member in run.members
     )
     hashes = {names[name]: digest for name, digest in run.hashes.items()}
     replace(run, folder=folder, members=members, hashes=hashes, file_name=f"{prefix}.json").save()

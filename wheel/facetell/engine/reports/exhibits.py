@@ -33,6 +33,7 @@ class Exhibit:
     bars: Sequence[tuple[str, float]] = ()  # probabilities
     pictures: Sequence[Shown] = ()  # large
     details: Sequence[Shown] = ()  # small
+    legend: str = ""  # of those
 
 
 def overlay(rgb: np.ndarray, heat: np.ndarray) -> np.ndarray:

@@ -18,7 +18,10 @@ from facetell.engine.inference.runtime import WEIGHTS_LOCATION, load_network, re
 from facetell.engine.run import Member, Run
 from facetell.engine.training.familiarity import Familiar
 from facetell.errors import FacetellError
-from facetell.files import atomic
+from facetell.files import atomic, write_json
+from facetell.models.operations import list_operations
+
+log = logging.getLogger(__name__)
 
 
 def save_tensors(path: Path, tensors: dict[str, Tensor], metadata: dict[str, str] | None = None) -> None:
@@ -52,6 +55,12 @@ def export(run: Run, name: str, familiar: Familiar, model: nn.Module, fold: int,
     _point_into_weights(graph, run.folder / member.weights)
     with atomic(run.folder / member.graph) as scratch:
         scratch.write_bytes(graph.SerializeToString())
+    if "network" in run.own:
+        try:
+            write_json(run.folder / f"{name}.json", list_operations(network, picture))
+            member = replace(member, operations=f"{name}.json")
+        except (RuntimeError, ValueError, TypeError) as error:
+            log.warning("The network will run on the CPU even where there is a GPU: %s", str(error).partition("\n")[0])
     load_network(run, member, "onnx", threads=1)
     return run.update(lambda stored: stored.with_member(member))
 

@@ -80,7 +80,7 @@ class Search:
             small = _shown(frame, look)
             nearby = before.size == after.size == frame.size and self._near(small, look, frame.size, known)
             found[look] = nearby or self._detected(small, look, frame.size)
-        return Sighting(_distinct(found), frame.size, thumbnail(small) if found else thumbnail(frame.rgb(64)))
+        return Sighting(_distinct(*found.items()), frame.size, thumbnail(small) if found else thumbnail(frame.rgb(64)))
 
     def _first_looks(self, frames: Sequence[Picture]) -> list[Sighting]:
         own = max(frames[0].size)
@@ -125,11 +125,12 @@ class Search:
     def _with_small_faces(self, frame: Picture, seen: Sighting) -> Sighting:
         """Look at twice the scale, and then at four times, unless an unchanged picture has been looked at so."""
         own, long_side = max(frame.size), self._backend.long_side
-        if last := self._looked_closely:
+        found, look_again = seen.found, False
+        if (last := self._looked_closely) and seen.faces.sides.min(initial=own) * long_side / own >= _SMALL_FACE:
             time, picture = last
-            if frame.time - time < _CLOSE_LOOK_EVERY and not has_changed(picture, seen.thumbnail):
+            look_again = has_changed(picture, seen.thumbnail)  # a newcomer may not face the camera at once
+            if frame.time - time < _CLOSE_LOOK_EVERY and not look_again:
                 return seen
-        found = seen.found
         for scale in (2, 4):
             coarser = long_side * scale // 2
             smallest = Faces.joined(list(found.values())).sides.min(initial=own) * coarser / own
@@ -139,13 +140,16 @@ class Search:
             look = Look(min(scale * long_side, own), self._backend.threshold, seen.turns or self._turns)
             closer = self._detected(_shown(frame, look), look, frame.size)
             closer = closer.only(closer.sides * coarser / own < 2 * _SMALL_FACE)
-            found = _distinct(found | {look: Faces.joined([found.get(look, Faces.joined([])), closer])})
-        self._looked_closely = None if len(found) > len(seen.found) else (frame.time, seen.thumbnail)
+            # A barely detectable face has a surer box from closer up.
+            clear = {each: faces.only(faces.sides * coarser / own >= _SMALL_FACE) for each, faces in found.items()}
+            found = _distinct(*clear.items(), (look, closer), *found.items())
+            look_again = look_again or look in found
+        self._looked_closely = None if look_again else (frame.time, seen.thumbnail)
         return Sighting(found, seen.size, seen.thumbnail)
 
     def _look(self, frame: Picture, look: Look) -> Sighting:
         small = _shown(frame, look)
-        return Sighting(_distinct({look: self._detected(small, look, frame.size)}), frame.size, thumbnail(small))
+        return Sighting(_distinct((look, self._detected(small, look, frame.size))), frame.size, thumbnail(small))
 
     def _detected(self, small: np.ndarray, look: Look, size: tuple[int, int]) -> Faces:
         return self._in_part(small, look).moved(np.divide(size, small.shape[1::-1]))
@@ -180,14 +184,21 @@ def _best_score(sighting: Sighting) -> float:
     return float(sighting.faces.scores.max(initial=0))
 
 
-def _distinct(found: dict[Look, Faces]) -> dict[Look, Faces]:
+def _distinct(*found: tuple[Look, Faces]) -> dict[Look, Faces]:
     """Drop a box that nests with an earlier one. A close-up gives both, with too low an IoU for NMS."""
-    boxes = Faces.joined(list(found.values())).boxes
-    sides = np.minimum(boxes[:, None, 2:], boxes[:, 2:]) - np.maximum(boxes[:, None, :2], boxes[:, :2])
+    faces, looks = Faces.joined([own for _, own in found]), [look for look, own in found for _ in range(len(own))]
+    sides = np.minimum(faces.boxes[:, None, 2:], faces.boxes[:, 2:]) - np.maximum(
+        faces.boxes[:, None, :2], faces.boxes[:, :2]
+    )
     shared = sides.clip(0).prod(axis=2)
     nested = shared > _NESTED * np.minimum.outer(shared.diagonal(), shared.diagonal())
-    kept = np.split(~np.tril(nested, -1).any(axis=1), np.cumsum([len(faces) for faces in found.values()], dtype=int))
-    return {look: faces.only(own) for (look, faces), own in zip(found.items(), kept, strict=False) if own.any()}
+    kept: dict[Look, list[int]] = {}
+    is_kept = np.zeros(len(faces), bool)
+    for face, look in enumerate(looks):
+        if not nested[face, is_kept].any():
+            is_kept[face] = True
+            kept.setdefault(look, []).append(face)
+    return {look: faces.only(np.array(own)) for look, own in kept.items()}
 
 
 def _shown(frame: Picture, look: Look) -> np.ndarray:

@@ -86,7 +86,7 @@ class DeepfakeAnswer(Answer):
         return {"probability": self.cells()[0], "verdict": self.verdict, "people": people}
 
     def headline(self) -> str:
-        return f"{self.verdict}, with a probability of a fake of {self.probability:.3f}"
+        return f"{self.verdict} ({self.probability:.1%} likely to be fake)"
 
 
 def probability_of(logits: Any) -> Any:

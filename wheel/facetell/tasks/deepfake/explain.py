@@ -49,8 +49,9 @@ def exhibits(item: Item, answer: DeepfakeAnswer, run: Run) -> list[Exhibit]:
         sections.append(
             Exhibit(
                 f"Person {number}: {person.probability:.1%}",
-                [_story(person)] * is_video + [meaning] * (number == 1),
+                [_story(person)] * is_video,
                 Chart(answer.evidence["seconds"], points, marked) if is_video else None,
+                legend=meaning * (number == 1),
                 pictures=[
                     Shown(_boxed(frames[own.frame], own), text) for own, text in zip(boxes, captions, strict=True)
                 ],
