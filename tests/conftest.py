@@ -1,4 +1,5 @@
 import logging
+import os
 import shutil
 
 import pytest
@@ -9,6 +10,7 @@ from facetell.tasks.deepfake.demo import make_data
 from facetell.tasks.keypoints import demo as keypoints_demo
 from tests import toy
 
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # two test processes share the cores, and tiny networks need no more
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 

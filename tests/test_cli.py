@@ -39,7 +39,7 @@ def test_prepare_train_and_explain(facetell, clips, tmp_path):
     facetell(f"prepare {clips} --out cache --workers 1 {settings}")
     assert "holds 1 model(s)" in facetell(f"train deepfake cache --out run --fold 1 --seed 3 {settings}")
     assert (tmp_path / "run/fold1-seed3.onnx").exists()
-    assert "probability of a fake 0." in facetell(f"explain {clips}/test_videos/test00.mp4 --run run")
+    assert "% likely to be fake" in facetell(f"explain {clips}/test_videos/test00.mp4 --run run")
     assert "Person 1" in (tmp_path / "report.html").read_text()
 
 

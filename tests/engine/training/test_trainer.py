@@ -192,12 +192,12 @@ def test_a_stored_run_keeps_its_folds_when_groups_are_inferred_otherwise(toy_run
     assert toy.train(folder, folds=[0], seeds=[1]).members[2].groups == toy_run.members[0].groups
 
 
-def test_training_never_takes_apples_gpu(monkeypatch):
+def test_training_never_takes_apples_gpu(monkeypatch, tmp_path):
     monkeypatch.setattr(PartialState, "default_device", torch.device("mps"))
     AcceleratorState._reset_state(reset_partial_state=True)
     assert PartialState().device.type == "mps"
     AcceleratorState._reset_state(reset_partial_state=True)
-    assert fit._accelerator().device.type == "cpu"
+    assert fit._accelerator((), tmp_path / "checkpoint").device.type == "cpu"
 
 
 @pytest.mark.parametrize(("deadline", "changed", "epochs"), [(math.inf, {}, 3), (1e9, {}, 7), (1e9, {"samples": 1}, 3)])

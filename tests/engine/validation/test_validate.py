@@ -15,7 +15,7 @@ from facetell.engine.inference.predictor import Predictor, default_effort
 from facetell.engine.run import Run
 from facetell.engine.validation.class_findings import UNSHRUNK
 from facetell.engine.validation.findings import OPTIMISTIC
-from facetell.engine.validation.metrics import METRICS, cross_fitted_shrink, fit_shrink, resampled, with_intervals
+from facetell.engine.validation.metrics import cross_fitted_shrink, fit_shrink, metric_names, resampled, with_intervals
 from tests import toy
 
 
@@ -36,7 +36,7 @@ def test_metrics_agree_with_scikit_learn(seed, classes):
     rng, targets = np.random.default_rng(seed), np.arange(60) % (classes + 1) % classes
     probabilities = rng.integers(1, 5, (60, classes)).astype(float)  # with ties
     probabilities /= probabilities.sum(axis=1, keepdims=True)
-    scores = with_intervals(resampled(probabilities, targets, np.zeros(60), np.arange(60) // 3), METRICS)
+    scores = with_intervals(resampled(probabilities, targets, np.zeros(60), np.arange(60) // 3), metric_names(None))
     balanced = 1 / np.bincount(targets)[targets]
     assert scores["log_loss"] == pytest.approx(metrics.log_loss(targets, probabilities))
     assert scores["balanced_log_loss"] == pytest.approx(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -19,6 +19,7 @@ from facetell.engine.data.items import ItemsById
 from facetell.engine.data.labels import Columns
 from facetell.engine.data.submission import SubmissionRows, answers_in, follow_sample
 from facetell.engine.metric import Takes, as_metric, decided
+from facetell.engine.panel import Examination, Panel, Scored
 from facetell.engine.settings import Names
 from facetell.engine.task import Answer, Draw, Task
 from facetell.errors import unknown
@@ -35,6 +36,7 @@ else:
 log = logging.getLogger(__name__)
 
 _SHOWN = 3  # classes
+_LEADS, _LEAD_WEIGHT = (0.01, 3.0), 2.0  # of the top logit over the mean. Far from the data, any lead may be huge.
 _POSITIVE = {"1", "true", "yes", "positive", "fake", "ai", "generated", "synthetic"}
 _GENUINE = {"real", "human", "authentic", "genuine", "nature", "original"}
 
@@ -101,6 +103,7 @@ class Classifier(Task):
     submits: Takes | None = None  # what that metric takes
     stride: PositiveInt | None = None  # the encoder's stages that are coarser than this are dropped
     statistics: bool = False  # a second head, on the statistics of feature maps at several depths
+    bound: PositiveFloat | None = None  # on the size of a logit
     shrink: PositiveFloat = 1.0  # the factor on the logits
 
     @property
@@ -161,7 +164,7 @@ class Classifier(Task):
         assert self.mean and self.std, "with_normalisation sets these"
         encoder, pretrained = self.encoder_name(fresh=fresh), fresh and self.pretrained
         return networks.Classifier(
-            encoder, self.outputs, self.size, self.mean, self.std, pretrained, self.stride, self.statistics
+            encoder, self.outputs, self.size, self.mean, self.std, pretrained, self.stride, self.statistics, self.bound
         )
 
     def loss(self, model: nn.Module, batch: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -178,6 +181,16 @@ class Classifier(Task):
         """(..., outputs) scores → (..., classes) probabilities, as they would stand in a submission."""
         odds = np.exp(np.maximum(scores - scores.max(axis=-1, keepdims=True), -30))  # so that none is quite zero
         return odds / odds.sum(axis=-1, keepdims=True)
+
+    def examine(self, decoded: Any, panels: Sequence[Panel]) -> Examination:
+        """A picture of an unknown class may have ordinary features, and then shows only in a narrow lead."""
+
+        def with_lead(scored: Scored) -> Scored:
+            lead = np.clip(scored.score.max() - scored.score.mean(), *_LEADS)
+            return scored._replace(novelty=scored.novelty - _LEAD_WEIGHT * float(np.log(lead)))
+
+        found = super().examine(decoded, panels)
+        return replace(found, scored=[with_lead(own) if isinstance(own, Scored) else own for own in found.scored])
 
     def fallback(self, item: Any) -> np.ndarray:
         return np.zeros(self.outputs)

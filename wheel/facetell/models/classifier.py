@@ -25,6 +25,7 @@ class Classifier(TakesPixels):
         pretrained: bool,
         stride: int | None = None,
         statistics: bool = False,
+        bound: float | None = None,
     ) -> None:
         super().__init__(mean, std)
         self.encoder = create_encoder(encoder, size, pretrained, num_classes=outputs)
@@ -34,6 +35,7 @@ class Classifier(TakesPixels):
             if pretrained and isinstance(head, nn.Linear):
                 # timm scales a new head by its number of outputs, which for one output gives logits in the tens.
                 nn.init.normal_(head.weight, std=0.01)
+        self.bound = bound
         self.statistics: nn.Sequential | None = None  # a second head, which sees every depth
         if statistics:
             with torch.no_grad():
@@ -42,7 +44,9 @@ class Classifier(TakesPixels):
             self.train()
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return self.encoder(self.normalise(pixels)) if self.statistics is None else self.encode(pixels)[0]
+        return (
+            self._bounded(self.encoder(self.normalise(pixels))) if self.statistics is None else self.encode(pixels)[0]
+        )
 
     def encode(self, pixels: Tensor) -> tuple[Tensor, list[Tensor]]:
         """The logits, and up to four feature maps, deepest first."""
@@ -61,7 +65,9 @@ class Classifier(TakesPixels):
         # A plain transformer keeps one resolution, so its maps are spread over its depth instead.
         chosen = list(by_size.values())[::-1] if len(by_size) > 1 else maps[:: -max(1, len(maps) // _MAPS)]
         chosen = chosen[:_MAPS]
-        return logits if self.statistics is None else logits + self.statistics(channel_statistics(chosen)), chosen
+        if self.statistics is not None:
+            logits = logits + self.statistics(channel_statistics(chosen))
+        return self._bounded(logits), chosen
 
     def freeze_all_but_norms(self) -> None:
         """Leave only the normalisation layers and the head to be trained."""
@@ -76,6 +82,10 @@ class Classifier(TakesPixels):
     def new_parts(self) -> list[nn.Module]:
         """Those that published weights lack, and that depend on the classes."""
         return [*self._heads(), *([self.statistics] if self.statistics else [])]
+
+    def _bounded(self, logits: Tensor) -> Tensor:
+        """A blurred or washed-out face can give a logit of 50, which would outweigh the rest of its video."""
+        return logits if self.bound is None else self.bound * (logits / self.bound).tanh()
 
     def _heads(self) -> tuple[nn.Module, ...]:
         heads = self.encoder.get_classifier()

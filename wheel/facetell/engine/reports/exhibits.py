@@ -37,6 +37,6 @@ class Exhibit:
 
 
 def overlay(rgb: np.ndarray, heat: np.ndarray) -> np.ndarray:
-    """The picture, tinted red where a map of any size is near 1."""
+    """The picture in gray, tinted red where a map of any size is near 1."""
     alpha = 0.5 * cv2.resize(heat.astype(np.float32), rgb.shape[1::-1])[..., None]
-    return (rgb * (1 - alpha) + np.array([255, 0, 0]) * alpha).astype(np.uint8)
+    return (rgb.mean(axis=2, keepdims=True) * (1 - alpha) + np.array([255, 0, 0]) * alpha).astype(np.uint8)

@@ -3,18 +3,17 @@
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from facetell.engine.classifier import Classifier
-from facetell.engine.settings import Detector, Offset, Share, Side, Training
+from facetell.engine.settings import Detector, Offset, Side, Training
 
 # The published method: the whole encoder, single whole faces, and the mask loss.
 _PUBLISHED: dict[str, Any] = {
     "stride": None,
+    "bound": None,
     "patch": 1.0,
     "pairs": False,
-    "augment": "heavy",
-    "test_ops": 0.5,
     "self_blend": 0.0,
     "mask_weight": 1.0,
 }
@@ -36,8 +35,7 @@ RECIPES: dict[str, dict[str, Any]] = {
     "large": {
         "encoder": "tf_efficientnetv2_s.in21k_ft_in1k",
         "size": 336,
-        "test_ops": 0.5,
-        "training": Training(epochs=20, batch_size=32, optimizer="muon", learning_rate=5e-4),
+        "training": Training(epochs=20, batch_size=32, optimizer="muon", learning_rate=5e-4, weight_decay=0.1),
     },
     "dino-norms": {
         **_PUBLISHED,
@@ -83,8 +81,8 @@ class DeepfakeSettings(Classifier):
     encoder: str = "tf_efficientnetv2_b0.in1k"
     stride: PositiveInt | None = 16
     size: Side = 192
-    test_ops: Share = 0.3
-    training: Training = Training(samples=30_000, batch_size=16, optimizer="muon")
+    bound: PositiveFloat | None = 6.0
+    training: Training = Training(samples=30_000, batch_size=16, optimizer="muon", weight_decay=0.1)
     frames: PositiveInt = 30
 
     detector: Detector | None = None
@@ -96,7 +94,7 @@ class DeepfakeSettings(Classifier):
 
     patch: Annotated[float, Field(ge=0.25, le=1)] = 2 / 3
     pairs: bool = True
-    augment: Literal["heavy", "light", "flip"] = "light"
+    augment: Literal["heavy", "light", "flip"] = "heavy"
     self_blend: Annotated[float, Field(ge=0, lt=1)] = 0.1
     trainable: Literal["all", "norms"] = "all"
     mask_weight: NonNegativeFloat | None = None
