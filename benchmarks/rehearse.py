@@ -22,6 +22,7 @@ import facetell
 IMAGE = [
     *("timm==1.0.26", "opencv-python-headless==4.13.*", "numpy==2.1.*", "pandas==2.3.*", "scikit-learn==1.6.*"),
     *("albumentations==2.0.8", "safetensors", "typer", "pydantic", "requests", "nbconvert", "ipykernel", "pip"),
+    "matplotlib",
 ]
 TORCHES = {"3.13": ["torch==2.11.*", "torchvision==0.26.*"], "3.12": ["torch==2.10.*", "torchvision==0.25.*"]}
 LAYOUTS = {
