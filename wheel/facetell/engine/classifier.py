@@ -36,6 +36,7 @@ else:
 log = logging.getLogger(__name__)
 
 _SHOWN = 3  # classes
+_FAR, _FAR_WEIGHT = 1.0, 20.0  # a log distance past which no lead makes a picture familiar
 _LEADS, _LEAD_WEIGHT = (0.01, 3.0), 2.0  # of the top logit over the mean. Far from the data, any lead may be huge.
 _POSITIVE = {"1", "true", "yes", "positive", "fake", "ai", "generated", "synthetic"}
 _GENUINE = {"real", "human", "authentic", "genuine", "nature", "original"}
@@ -187,7 +188,8 @@ class Classifier(Task):
 
         def with_lead(scored: Scored) -> Scored:
             lead = np.clip(scored.score.max() - scored.score.mean(), *_LEADS)
-            return scored._replace(novelty=scored.novelty - _LEAD_WEIGHT * float(np.log(lead)))
+            beyond = _FAR_WEIGHT * max(scored.novelty - _FAR, 0)
+            return scored._replace(novelty=scored.novelty + beyond - _LEAD_WEIGHT * float(np.log(lead)))
 
         found = super().examine(decoded, panels)
         return replace(found, scored=[with_lead(own) if isinstance(own, Scored) else own for own in found.scored])

@@ -137,7 +137,7 @@ def _accelerator(trackers: Sequence[Any], checkpoint: Path) -> Accelerator:
         mixed_precision=precision,
         cpu=not on_gpu,
         kwargs_handlers=handlers,
-        log_with=list(trackers),
+        log_with=list(trackers) or None,
         project_dir=checkpoint.parent / "trackers",
     )
     accelerator.init_trackers(checkpoint.name.split(".")[0])
