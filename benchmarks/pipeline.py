@@ -42,7 +42,9 @@ def without_network(run):
 
 def start_cropping(run, threads):
     panel = without_network(run)
-    return lambda path: run.task.examine(run.task.read(Item(path), Effort(FRAMES, 1.0, 1), threads), [panel]).counts
+    return lambda path: (
+        run.task.examine_all(run.task.read(Item(path), Effort(FRAMES, 1.0, 1), threads), [[panel]], False)[0].counts
+    )
 
 
 def time_facetell(run, stage, paths, span):

@@ -47,7 +47,7 @@ def measure(run, paths):
         lambda: [len(own.scan(lambda frames, _: list(frames))) for own in footages], number=1
     )
     with cProfile.Profile() as profile:
-        total = timeit.timeit(lambda: [task.examine(footage, [panel]) for footage in footages], number=1)
+        total = timeit.timeit(lambda: [task.examine_all(footage, [[panel]], False) for footage in footages], number=1)
     seconds["network"], seconds["find and cut"] = panel.seconds, total - panel.seconds - seconds["read"]
     own_seconds = {call: row[2] for (_, _, call), row in pstats.Stats(profile).stats.items()}
     floors = {name: sum(spent for call, spent in own_seconds.items() if part in call) for name, part in CALLS.items()}

@@ -126,7 +126,7 @@ def test_explain_writes_a_page_with_the_submissions_answer(trained, clips, tmp_p
     assert verdict.probability == pytest.approx(facetell.load(trained).predict(video).probability, abs=1e-6)
     page = (tmp_path / "page.html").read_text()
     assert all(text in page for text in ("not proof", "&lt;b&gt;clip.mp4", "Red marks", "those clips only"))
-    assert all(text in page for text in (sha256(video), "never been validated", "longest gap", "<svg"))
+    assert all(text in page for text in (sha256(video), "uncalibrated", "longest gap", "<svg"))
     assert page.count("data:image/jpeg") == 6
 
 

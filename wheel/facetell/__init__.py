@@ -17,6 +17,7 @@ if TYPE_CHECKING:
         morph,
         prepare,
         project_time,
+        scan,
         submit,
         train,
         training_bundle,
@@ -35,7 +36,8 @@ if TYPE_CHECKING:
 os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")
 
 _MODULES = {
-    "api": "blend bundle demo demo_data explain load morph prepare project_time submit train training_bundle validate",
+    "api": "blend bundle demo demo_data explain load morph prepare project_time scan submit train training_bundle "
+    "validate",
     "engine.classifier": "Classifier",
     "engine.kaggle.conventions": "find_test_data find_training_data",
     "engine.metric": "Metric",

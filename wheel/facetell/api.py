@@ -6,12 +6,13 @@ import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
+from itertools import filterfalse
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
-from facetell import defaults, tasks
+from facetell import defaults, published, tasks
 from facetell.engine.inference import submit as submitting
 from facetell.engine.inference.predictor import Predictor, check_ensemble, default_effort
 from facetell.engine.inference.results import SubmissionFiles
@@ -32,8 +33,10 @@ if TYPE_CHECKING:
     from facetell.engine.kaggle import bundle as bundling
     from facetell.engine.kaggle import training as offline
     from facetell.engine.reports import explain as explaining
+    from facetell.engine.reports import scan as scanning
     from facetell.engine.training import initial, own, trainer
     from facetell.engine.validation import blend as blending
+    from facetell.engine.validation import copies
     from facetell.engine.validation import validate as validating
     from facetell.tasks.deepfake import prepare as preparing
     from facetell.tasks.keypoints import morph as morphing
@@ -44,10 +47,11 @@ else:
     offline, initial, own, blending = lazy_modules(
         "facetell.engine", "kaggle.training training.initial training.own validation.blend"
     )
+    scanning, copies = lazy_modules("facetell.engine", "reports.scan validation.copies")
     preparing, morphing = lazy_modules("facetell.tasks", "deepfake.prepare keypoints.morph")
 
 Paths = StrPath | Sequence[StrPath]
-Runs = Run | StrPath | Sequence[Run | StrPath]  # a run, its folder, a bundle, or a list of those for an ensemble
+Runs = Run | StrPath | Sequence[Run | StrPath]  # a run, its folder, a bundle, "published:NAME", or a list of those
 Settings = Mapping[str, Any] | None
 Scoring = str | Metric | Callable[..., float] | None
 
@@ -106,10 +110,14 @@ def train(
     >>> run = facetell.train("deepfake", "DATA", "run", folds=[0], budget="30m", settings={"size": 224})
     """
     deadline = _deadline(budget, time.monotonic())
+    if published.is_published(init):
+        init = published.open_published(str(init))
+    start = initial.Initial.open(Path(init.folder if isinstance(init, Run) else init)) if init else None
+    if start and start.run and start.run.credit and start.run.task.name == task and recipe == defaults.RECIPE:
+        recipe = start.run.recipe  # the default's learning rate would wipe out what a large transformer knows
     chosen = tasks.recipe(task, recipe, settings)
     metric = metric or (settings or {}).get("metric")
     chosen = chosen.with_settings(_scored_by(chosen, metric))
-    start = initial.Initial.open(Path(init.folder if isinstance(init, Run) else init)) if init else None
     parts = own.Own(network, loss, augment, callbacks, as_metric(metric) if metric else None, trackers or ())
     arguments = Path(data), Path(out), recipe, settings or {}, folds or (), seeds or (0,), ops, deadline, processes
     return trainer.Trainer(*arguments, _paths(extra or ()), start, parts).train(chosen, **options)
@@ -119,6 +127,7 @@ def validate(
     runs: Runs,
     *,
     data: StrPath | None = None,
+    into: StrPath | None = None,
     out: StrPath | None = None,
     ops: Sequence[str | Op] | None = None,
     repeats: int = defaults.REPEATS,
@@ -134,6 +143,7 @@ def validate(
 
     Args:
         data: other labelled files to score, instead of each model's held-out fold.
+        into: a folder for a copy of the run, which gets a shrink factor and thresholds fitted on `data`.
         out: the folder for report.html, scores.csv and predictions.csv. By default it is inside the first run.
         ops: the test ops, by name or your own. By default all the built-in ones.
         repeats: how many copies of each file get a random mix of ops.
@@ -148,7 +158,12 @@ def validate(
     """
     opened = _open(runs, metric)
     source = None if data is None else Path(data).absolute()
-    home = opened[0].folder.parents[1] if opened[0].blended else opened[0].folder
+    if into:
+        if not (source and calibrate and len(opened) == 1 and opened[0].task.classes):
+            raise FacetellError("--into fits the thresholds of one classifier's run, on the files of --data")
+        opened = _open(copies.copy_to_calibrate(opened[0], Path(into)), metric)
+    first = next((run for run in opened if not published.is_cached(run)), None)
+    home = Path() if first is None else first.folder.parents[1] if first.blended else first.folder
     name = "validation-again" if opened[0].blended else "validation"
     folder = Path(out) if out else home / (f"validation-{source.stem}" if source else name)
     chosen = [op if isinstance(op, Op) else op_named(op) for op in ops or OPS]
@@ -165,6 +180,7 @@ def validate(
         workers,
         runtime,
         as_metric(metric) if metric else None,
+        fit_on_data=bool(into),
     )
 
 
@@ -253,6 +269,35 @@ def explain(file: StrPath, run: Runs, out: StrPath, *, runtime: str = defaults.R
     >>> facetell.explain("clip.mp4", "run", "report.html").verdict
     """
     return explaining.explain(load(run, runtime=runtime), Path(file), Path(out))
+
+
+def scan(
+    inputs: Paths,
+    out: StrPath,
+    *,
+    runs: Runs | None = None,
+    budget: float | str | None = None,
+    started: float | None = None,
+    timeout: float | str = defaults.TIMEOUT,
+    workers: int | None = None,
+    runtime: str = defaults.RUNTIME,
+) -> submitting.Summary:
+    """Rank files by suspicion into `out`/index.html and `out`/results.json, with a page for each. It resumes.
+
+    Each of `runs` answers on its own, and they may be of different tasks. By default they are the published detectors.
+    `inputs`, `budget`, `started`, `timeout`, `workers` and `runtime` are as for `submit`.
+
+    >>> facetell.scan("suspect_files", "scan").table().nlargest(10, "probability")
+    """
+    deadline, paths = _deadline(budget, time.monotonic() if started is None else started), _paths(inputs)
+    check_folder(Path(out), "scan")
+    if absent := [path for path in paths if not path.exists()]:  # before a download
+        raise FacetellError(f"{absent[0]}: no such file or folder")
+    models: dict[str, list[Run]] = {}
+    for run in _listed(runs or [published.PREFIX + name for name in published.PUBLISHED]):
+        name = (run.folder if isinstance(run, Run) else Path(run).absolute()).name.removeprefix(published.PREFIX)
+        models[f"{name} {len(models) + 1}" if name in models else name] = _open(run)
+    return scanning.scan(models, paths, Path(out), deadline, seconds(timeout), workers, runtime)
 
 
 def morph(
@@ -363,10 +408,16 @@ def _scored_by(task: Task, metric: Scoring) -> dict[str, str]:
     return {"metric": as_metric(metric).name, "submits": as_metric(metric).takes} if metric else {}
 
 
+def _listed(runs: Runs) -> Sequence[Run | StrPath]:
+    return [runs] if isinstance(runs, Run | str | PathLike) else runs
+
+
 def _open(runs: Runs, metric: Scoring = None) -> list[Run]:
     opened = []
-    for run in [runs] if isinstance(runs, Run | str | PathLike) else runs:
+    for run in filterfalse(published.is_published, _listed(runs)):
         opened += [run.reopened()] if isinstance(run, Run) else open_runs(Path(run))
+    beside = next(iter(opened), None)
+    opened += [published.open_published(str(name), beside) for name in filter(published.is_published, _listed(runs))]
     if not opened:
         raise FacetellError("no run was given")
     return [run.with_settings(_scored_by(run.task, metric)) for run in opened]

@@ -26,7 +26,9 @@ app = typer.Typer(
 
 Recipe = Annotated[str, Option(help="A named set of settings. An unknown name lists the task's recipes.")]
 Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting. Repeatable.")]
-Runs = Annotated[list[Path], Option("--run", help="A run's folder, or a bundle. Repeat it for an ensemble.")]
+Runs = Annotated[
+    list[Path], Option("--run", help="A run's folder, a bundle or published:NAME. Repeat it for an ensemble.")
+]
 WorkerCount = Annotated[int | None, Option(help="Worker processes. By default one a core.")]
 Runtime = Annotated[str, Option(help="auto, onnx, torch or cuda.")]
 MetricName = Annotated[str | None, Option(help="log_loss, auc, average_precision, accuracy, balanced_accuracy or f1.")]
@@ -37,6 +39,10 @@ Slug = Annotated[str, Option(help="The dataset's name on Kaggle.")]
 Competition = Annotated[str | None, Option(help="The competition to attach to the notebook.")]
 Pythons = Annotated[str, Option(help="Fetch wheels for these Pythons. Empty fetches none.")]
 _PYTHONS = ",".join(defaults.KAGGLE_PYTHONS)
+Inputs = Annotated[list[Path], Argument(help="Files, folders of them, or a CSV or XML file that lists them.")]
+Budget = Annotated[str | None, Option(help="End within this time, such as 9h. The effort adapts.")]
+Timeout = Annotated[str, Option(help="Give up on a file that is stuck so long.")]
+_TIMEOUT = f"{defaults.TIMEOUT:g}s"
 Data = Annotated[Path, Argument(help="DFDC's layout, a folder with real/ and fake/, or a CSV.")]
 
 
@@ -72,7 +78,7 @@ def train(
     seeds: Annotated[list[int] | None, Option("--seed", help="A seed to train with. Repeatable; by default 0.")] = None,
     budget: Annotated[str | None, Option(help="End within this time, such as 30m. The schedule adapts.")] = None,
     extra: Annotated[list[Path] | None, Option(help="More data to train on, outside the folds. Repeatable.")] = None,
-    init: Annotated[Path | None, Option(help="A run or a weights file to start from.")] = None,
+    init: Annotated[Path | None, Option(help="A run, published:NAME or a weights file to start from.")] = None,
     metric: MetricName = None,
     trackers: Annotated[list[str] | None, Option("--track", help="Such as tensorboard. Repeatable.")] = None,
     unlabelled: Annotated[Path | None, Option(help="Attribution: pseudo-label these pictures, in stages.")] = None,
@@ -90,6 +96,7 @@ def train(
 def validate(
     runs: Annotated[list[Path], Argument(help="Several runs are compared, with their ensemble.")],
     data: Annotated[Path | None, Option(help="Score this labelled data instead of the held-out folds.")] = None,
+    into: Annotated[Path | None, Option(help="Fit thresholds on --data, into this copy of the run.")] = None,
     out: Annotated[Path | None, Option(help="The report's folder. By default inside the first run.")] = None,
     ops: Annotated[list[str] | None, Option("--op", help="Use this test op. Repeatable; by default all.")] = None,
     repeats: Annotated[int, Option(help="Damaged copies of each item.")] = defaults.REPEATS,
@@ -132,14 +139,14 @@ def explain(
 
 @app.command()
 def predict(
-    inputs: Annotated[list[Path], Argument(help="Files, folders of them, or a CSV or XML file that lists them.")],
+    inputs: Inputs,
     runs: Runs,
     out: Annotated[Path | None, Option(help="The .csv or .json to write. Without it, a table is printed.")] = None,
     sample: Annotated[Path | None, Option(help="A sample submission, for the rows and column names.")] = None,
-    budget: Annotated[str | None, Option(help="End within this time, such as 9h. The effort adapts.")] = None,
+    budget: Budget = None,
     frames: Annotated[int | None, Option(help="Frames a video. By default they follow its length.")] = None,
     span: Annotated[float, Option(help="Faster: read only this share of each keyframe interval.")] = 1.0,
-    timeout: Annotated[str, Option(help="Give up on a file that is stuck so long.")] = f"{defaults.TIMEOUT:g}s",
+    timeout: Timeout = _TIMEOUT,
     workers: WorkerCount = None,
     runtime: Runtime = defaults.RUNTIME,
     metric: MetricName = None,
@@ -151,6 +158,20 @@ def predict(
     if out is None:
         typer.echo(summary.text())
     typer.echo(summary, err=out is None)
+
+
+@app.command()
+def scan(
+    inputs: Inputs,
+    out: Annotated[Path, Option(help="Gets index.html, results.json and a page for each file.")],
+    runs: Annotated[list[Path] | None, Option("--run", help="Repeatable. By default the published detectors.")] = None,
+    budget: Budget = None,
+    timeout: Timeout = _TIMEOUT,
+    workers: WorkerCount = None,
+    runtime: Runtime = defaults.RUNTIME,
+) -> None:
+    """Rank videos and pictures by suspicion, with no training. Run it again to resume."""
+    typer.echo(facetell.scan(**locals(), started=process_start()))
 
 
 @app.command()

@@ -20,6 +20,11 @@ def core_count() -> int:
     return max(1, int(loky.cpu_count()) // ranks.on_this_machine()[1])
 
 
+def free_memory() -> float:
+    """Bytes, as this process's share beside the machine's other ranks."""
+    return float(psutil.virtual_memory().available / ranks.on_this_machine()[1])
+
+
 @cache
 def gpu_count() -> int:
     # Importing torch takes seconds, so ask it only where there is a driver.

@@ -3,8 +3,6 @@ import os
 import subprocess
 import sys
 import threading
-from dataclasses import replace
-from functools import partial
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
@@ -13,11 +11,12 @@ import numpy as np
 import pytest
 
 from facetell import FaceDetector, FacetellError
+from facetell.downloads import Weights
 from facetell.media.faces.detector import Faces
 from facetell.media.faces.people import Watch, in_batches
 from facetell.media.faces.search import find_faces, refuse_crowd
 from facetell.media.faces.tracks import link
-from facetell.media.faces.weights import WEIGHTS, Weights, from_url
+from facetell.media.faces.weights import WEIGHTS
 from facetell.media.pictures.photo import Photo
 from facetell.media.pictures.portrait import portrait
 from facetell.media.video.reader import Length
@@ -206,20 +205,20 @@ def published(server, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
     monkeypatch.delenv("FACETELL_MODELS", raising=False)
-    return Weights("model.bin", hashlib.sha256(b"weights").hexdigest(), partial(from_url, server.url))
+    return Weights.at_url("model.bin", hashlib.sha256(b"weights").hexdigest(), server.url)
 
 
 def test_a_download_is_retried_checked_and_kept(published, server, tmp_path):
     assert published.find().read_bytes() == published.find().read_bytes() == b"weights"
     assert len(server.asked) == 2
     with pytest.raises(FacetellError, match="does not match the known hash"):
-        replace(published, file="other.bin", sha256="0" * 64).find()
+        Weights.at_url("other.bin", "0" * 64, server.url).find()
     assert [path.name for path in (tmp_path / "cache/facetell").iterdir()] == ["model.bin"]
 
 
 @pytest.mark.parametrize("offline", ["0", "1"])
 def test_the_hubs_mirror_and_offline_mode_are_heeded(offline, server, tmp_path):
-    code = "from facetell.media.faces.weights import WEIGHTS as W; print(W['yunet'].download(W['yunet']))"
+    code = "from facetell.media.faces.weights import WEIGHTS as W; print(W['yunet'].download())"
     settings = {"HF_ENDPOINT": server.url, "HF_HUB_OFFLINE": offline, "HF_HUB_CACHE": str(tmp_path)}
     result = subprocess.run([sys.executable, "-c", code], env=os.environ | settings, capture_output=True, text=True)
     assert result.returncode == int(offline), result.stderr

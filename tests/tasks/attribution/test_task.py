@@ -170,7 +170,7 @@ def test_labelled_pictures_are_known_by_their_content(staged, data, tmp_path):
 def test_a_picture_unlike_the_training_data_is_none_of_the_generators(data, tmp_path):
     run = facetell.train("attribution", data, tmp_path / "run", recipe="demo", settings={"folds": 2}, folds=[0])
     own = [Path(path) for path in pd.read_csv(run.folder / "folds.csv")["path"]]
-    assert "never been validated" in facetell.load(run).predict(own[0]).reason
+    assert "uncalibrated" in facetell.load(run).predict(own[0]).reason
     facetell.validate(run, repeats=1, each_op=False, workers=1)
     model = facetell.load(run)
     assert np.mean([answer.verdict == answer.label for answer in map(model.predict, own)]) > 0.8

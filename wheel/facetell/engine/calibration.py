@@ -7,7 +7,8 @@ from typing import Self
 import numpy as np
 
 REAL, FAKE, INCONCLUSIVE = "real", "fake", "inconclusive"
-NOT_VALIDATED = "the run has never been validated, so it has no thresholds: run `facetell validate`"
+UNCALIBRATED = "the run is uncalibrated: it has no thresholds until `facetell validate` fits them"
+BETWEEN_THRESHOLDS = "the probability lies between the run's thresholds"
 
 
 @dataclass(frozen=True)
@@ -16,7 +17,7 @@ class Calibration:
 
     items: float  # that were held out
     novelty_limit: float | None  # above it, input is unlike the training data
-    # The rest is for a run with one logit, and thresholds are on that after shrinking.
+    # The rest is for real against fake, and thresholds are on the logit of a fake after shrinking.
     false_alarm_rate: float | None = None  # that was asked for
     real_below: float | None = None
     fake_above: float | None = None

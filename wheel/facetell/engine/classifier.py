@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt
 
-from facetell.engine.calibration import INCONCLUSIVE, NOT_VALIDATED, Calibration
+from facetell.engine.calibration import BETWEEN_THRESHOLDS, INCONCLUSIVE, REAL, UNCALIBRATED, Calibration
 from facetell.engine.data.form import choose_form
 from facetell.engine.data.inventory import LeftOut
 from facetell.engine.data.items import ItemsById
@@ -38,8 +38,9 @@ log = logging.getLogger(__name__)
 _SHOWN = 3  # classes
 _FAR, _FAR_WEIGHT = 1.0, 20.0  # a log distance past which no lead makes a picture familiar
 _LEADS, _LEAD_WEIGHT = (0.01, 3.0), 2.0  # of the top logit over the mean. Far from the data, any lead may be huge.
-_POSITIVE = {"1", "true", "yes", "positive", "fake", "ai", "generated", "synthetic"}
-_GENUINE = {"real", "human", "authentic", "genuine", "nature", "original"}
+GENERATED = {"fake", "ai", "generated", "synthetic"}
+_POSITIVE = {"1", "true", "yes", "positive", *GENERATED}
+GENUINE = {"real", "human", "authentic", "genuine", "nature", "original"}
 
 
 @dataclass(frozen=True)
@@ -105,6 +106,7 @@ class Classifier(Task):
     stride: PositiveInt | None = None  # the encoder's stages that are coarser than this are dropped
     statistics: bool = False  # a second head, on the statistics of feature maps at several depths
     bound: PositiveFloat | None = None  # on the size of a logit
+    unit_features: bool = False  # the head sees features of length 1
     shrink: PositiveFloat = 1.0  # the factor on the logits
 
     @property
@@ -132,10 +134,25 @@ class Classifier(Task):
         names = [{own.lower() for own in pair} for pair in zip(self.classes, self.spellings, strict=True)]
         if self.positive and not any(self.positive.lower() in own for own in names):
             raise unknown("class", self.positive, self.classes)
-        for wanted, is_positive in ({(self.positive or "").lower()}, True), (_POSITIVE, True), (_GENUINE, False):
+        for wanted, is_positive in ({(self.positive or "").lower()}, True), (_POSITIVE, True), (GENUINE, False):
             if len(found := [number for number, own in enumerate(names) if own & wanted]) == 1:
                 return found[0] if is_positive else 1 - found[0]
         return None
+
+    @property
+    def real_class(self) -> int | None:
+        """The one class whose name says that it is genuine, if there is one."""
+        found = [number for number, name in enumerate(self.classes) if name.lower() in GENUINE]
+        return found[0] if len(found) == 1 else None
+
+    def fake_logits(self, scores: np.ndarray) -> np.ndarray:
+        """Of real against fake, the one logit that thresholds lie on, as (..., 1). Other scores stay as they are."""
+        if self.outputs != 2 or (real := self.real_class) is None:
+            return scores
+        return np.asarray(scores[..., [1 - real]] - scores[..., [real]])
+
+    def suspicion(self, answer: Any) -> float | None:
+        return None if self.real_class is None else 1 - answer.chances[self.real_class]
 
     @property
     def class_order(self) -> list[int]:
@@ -164,9 +181,8 @@ class Classifier(Task):
     def network(self, *, fresh: bool) -> nn.Module:
         assert self.mean and self.std, "with_normalisation sets these"
         encoder, pretrained = self.encoder_name(fresh=fresh), fresh and self.pretrained
-        return networks.Classifier(
-            encoder, self.outputs, self.size, self.mean, self.std, pretrained, self.stride, self.statistics, self.bound
-        )
+        head = self.stride, self.statistics, self.bound, self.unit_features
+        return networks.Classifier(encoder, self.outputs, self.size, self.mean, self.std, pretrained, *head)
 
     def loss(self, model: nn.Module, batch: dict[str, Tensor]) -> dict[str, Tensor]:
         logits, targets = model(batch["pixels"]).float(), batch["target"]
@@ -206,7 +222,12 @@ class Classifier(Task):
     ) -> Answer:
         answer = self.answer(score).about(index=(index := self.decision(score, calibration)))
         if calibration is None:
-            return answer.about(verdict=INCONCLUSIVE, reason=NOT_VALIDATED)
+            return answer.about(verdict=INCONCLUSIVE, reason=UNCALIBRATED)
         if calibration.is_novel(novelty):
             return answer.about(verdict=INCONCLUSIVE, reason=f"{self.none_of_them}: it is unlike the training data")
-        return answer.about(verdict=self.classes[index])
+        if calibration.fake_above is None or (real := self.real_class) is None:
+            return answer.about(verdict=self.classes[index])
+        verdict = calibration.verdicts(self.fake_logits(score)[0], np.array(novelty))
+        if verdict == INCONCLUSIVE:
+            return answer.about(verdict=INCONCLUSIVE, reason=BETWEEN_THRESHOLDS)
+        return answer.about(verdict=self.classes[real if verdict == REAL else 1 - real])

@@ -64,3 +64,4 @@ class Examination:
     scored: Sequence[Scored | ItemError]  # by each panel
     counts: Mapping[str, float]  # columns for the submission's report
     evidence: Mapping[str, Any] = field(default_factory=dict)  # whatever else `Task.conclude` needs, fit for JSON
+    kept: Any = None  # for a page, if that was asked for

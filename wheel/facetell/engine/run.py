@@ -21,6 +21,7 @@ RUN_FILE = "run.json"
 BLEND_FORMAT, BLEND_FILE = 1, "blend.json"  # lists the runs in a blend's folder
 SAMPLE_FILE = "sample_submission.csv"  # the start of the one that came with the training data
 LOG_FILE = "log.csv"
+NO_FOLD = -1  # of a published model, which holds out every item of the user's
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,7 @@ class Run:
     calibration: Calibration | None = None  # from its last full validation
     own: dict[str, str] = field(default_factory=dict)  # the identity of each other part that the user brought
     weight: float = 1.0  # of each of its models in an ensemble. A blend sets it.
+    credit: dict[str, str] | None = None  # of published weights: their name, authors, licence, training data and source
     blended: bool = field(default=False, compare=False)  # then its shrink factor and thresholds are the blend's
     file_name: str = field(default=RUN_FILE, compare=False)
 
@@ -83,7 +85,7 @@ class Run:
             task = task_type.from_settings({**task_type.former_defaults, **stored["settings"]})
             members = tuple(Member(**member) for member in stored["models"])
             details = {key: stored[key] for key in ("recipe", "data", "hashes", "notice")}
-            details |= {key: stored[key] for key in ("ops", "own", "weight") if key in stored}
+            details |= {key: stored[key] for key in ("ops", "own", "weight", "credit") if key in stored}
             details["calibration"] = stored.get("calibration") and Calibration(**stored["calibration"])
             return cls(file.parent.absolute(), task, members=members, file_name=file.name, **details)
 
@@ -97,6 +99,7 @@ class Run:
             "task": self.task.name,
             "recipe": self.recipe,
             "notice": self.notice,
+            "credit": self.credit,
             "classes": self.task.classes,
             "settings": asdict(self.task),
             "data": self.data,

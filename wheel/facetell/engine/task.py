@@ -304,6 +304,10 @@ class Task:
             counts = counts or views.counts
         return Examination(scored, counts)
 
+    def examine_all(self, decoded: Any, ensembles: Sequence[Sequence[Panel]], keep: bool) -> list[Examination]:
+        """For a task whose item streams past once. `keep` asks for what `exhibits` will need of it."""
+        return [self.examine(decoded, panels) for panels in ensembles]
+
     def fallback(self, item: Any) -> np.ndarray:
         """The score of an item that has no answer."""
         raise NotImplementedError
@@ -317,8 +321,12 @@ class Task:
         """The answer with its verdict, for a task that gives one."""
         return self.answer(score)
 
-    def exhibits(self, item: Any, answer: Any, run: Any) -> list[Any]:
-        """The sections of an item's `explain` page, each an `Exhibit`."""
+    def suspicion(self, answer: Any) -> float | None:
+        """The probability that the item is not genuine, by which a scan ranks it."""
+        return None
+
+    def exhibits(self, case: Any) -> list[Any]:
+        """The sections of the `explain` page for a `Case`, each an `Exhibit`."""
         return []
 
     def efforts(self, default: Effort) -> list[Effort]:

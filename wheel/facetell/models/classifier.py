@@ -26,6 +26,7 @@ class Classifier(TakesPixels):
         stride: int | None = None,
         statistics: bool = False,
         bound: float | None = None,
+        unit_features: bool = False,
     ) -> None:
         super().__init__(mean, std)
         self.encoder = create_encoder(encoder, size, pretrained, num_classes=outputs)
@@ -35,6 +36,8 @@ class Classifier(TakesPixels):
             if pretrained and isinstance(head, nn.Linear):
                 # timm scales a new head by its number of outputs, which for one output gives logits in the tens.
                 nn.init.normal_(head.weight, std=0.01)
+            if unit_features:
+                head.register_forward_pre_hook(_to_unit_length)
         self.bound = bound
         self.statistics: nn.Sequential | None = None  # a second head, which sees every depth
         if statistics:
@@ -124,6 +127,10 @@ def channel_statistics(maps: Sequence[Tensor]) -> Tensor:
         mean = features.mean(dim=(2, 3), keepdim=True)
         parts += [mean.flatten(1), ((features - mean).square().mean(dim=(2, 3)) + 1e-4).log() / 2]
     return torch.cat(parts, dim=1)
+
+
+def _to_unit_length(_: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    return nn.functional.normalize(inputs[0], dim=1)
 
 
 def _stages_within(model: Any, stride: int) -> int:

@@ -102,7 +102,7 @@ def list_files(folder: Path, left_out: LeftOut | None = None) -> list[Path]:
 
     for top, folders, names in os.walk(folder, onerror=cannot_list, followlinks=True):
         parent, real = Path(top), os.path.realpath(top)
-        if real in seen or (seen and purpose_of(parent, names) in ("run", "cache", "bundle", "blend")):
+        if real in seen or (seen and purpose_of(parent, names) in ("run", "cache", "bundle", "blend", "scan")):
             if real in seen:
                 left_out.add([parent], "a link to a folder that is already listed")
             folders.clear()

@@ -11,13 +11,15 @@ from facetell.engine.calibration import Calibration
 from facetell.engine.data.items import Item
 from facetell.engine.inference.runtime import load_network
 from facetell.engine.inference.sources import Source, opened
-from facetell.engine.panel import Model, Panel, Scored
+from facetell.engine.panel import Examination, Model, Panel, Scored
 from facetell.engine.run import Run
 from facetell.engine.task import Effort, with_options
 from facetell.errors import FacetellError, ItemError
 from facetell.media.ops import Damage
 
 log = logging.getLogger(__name__)
+
+_COPIES = 2.5  # of the weights, while ONNX Runtime packs them
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ def check_ensemble(runs: Sequence[Run]) -> None:
     for run in runs:
         run.verify()
         if run.notice:
-            log.warning("%s: %s", run.folder, run.notice)
+            log.warning("%s: %s", run.folder.name if run.credit else run.folder, run.notice)
 
 
 def default_effort(runs: Sequence[Run], frames: int | None = None, span: float = 1.0) -> Effort:
@@ -47,6 +49,11 @@ def default_effort(runs: Sequence[Run], frames: int | None = None, span: float =
         raise FacetellError(f"frames must be at least 1, not {frames}")
     usual, models = max(run.task.frames for run in runs), sum(len(run.members) for run in runs)
     return Effort(frames or usual, span, models, follows_length=usual > 1 and frames is None and span == 1)
+
+
+def worker_memory(runs: Sequence[Run]) -> float:
+    """About the bytes that a process needs to load the runs."""
+    return _COPIES * sum((run.folder / member.weights).stat().st_size for run in runs for member in run.members)
 
 
 def ensemble_calibration(runs: Sequence[Run]) -> Calibration | None:
@@ -65,7 +72,7 @@ class Predictor:
 
     def __init__(self, runs: Sequence[Run], runtime: str, threads: int) -> None:
         self.runs = runs
-        self._threads = threads
+        self.threads = threads
         self._viewers = [run.task.viewer(run.folder) for run in runs]
         # Every run's first model comes before any second one, so that a shortened ensemble stays varied.
         turns = sorted((turn, number) for number, run in enumerate(runs) for turn in range(len(run.members)))
@@ -96,17 +103,20 @@ class Predictor:
         self, item: Item, effort: Effort, *, damage: Damage | None = None, only: Callable[[Model], bool] | None = None
     ) -> Prediction:
         """`only` picks the models that answer, such as those that held the item out."""
-        task, models = self.runs[0].task, list(filter(only, self._models))[: effort.models]
-        panels = {
-            run: Panel(
-                self.runs[run].task,
-                self._viewers[run],
-                [model for model in models if model.run == run],
-                self.runs[run].weight,
-            )
-            for run in sorted({model.run for model in models})
+        panels, task = self.panels(effort, only), self.runs[0].task
+        [found] = task.examine_all(task.read(item, effort, self.threads, damage), [list(panels.values())], False)
+        return self.prediction(item, panels, found)
+
+    def panels(self, effort: Effort, only: Callable[[Model], bool] | None = None) -> dict[int, Panel]:
+        """By the place of their runs."""
+        models = list(filter(only, self._models))[: effort.models]
+        return {
+            number: Panel(run.task, self._viewers[number], own, run.weight)
+            for number, run in enumerate(self.runs)
+            if (own := [model for model in models if model.run == number])
         }
-        found = task.examine(task.read(item, effort, self._threads, damage), list(panels.values()))
+
+    def prediction(self, item: Item, panels: dict[int, Panel], found: Examination) -> Prediction:
         by_run = dict(zip(panels, found.scored, strict=True))
         answered = {run: scored for run, scored in by_run.items() if isinstance(scored, Scored)}
         if not answered:

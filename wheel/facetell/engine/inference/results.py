@@ -79,13 +79,13 @@ class Results:
         for name, item in self.rows.items:
             yield Row(name, item, self._answers[item], self.by_item.get(item, self.unanswered) if item else _MISSING)
 
-    def resume(self, journal: Journal, only: Effort | None) -> None:
+    def resume(self, journal: Journal, only: Effort | None, is_whole: Callable[[Result], bool] = bool) -> None:
         """Take up the results of an earlier attempt: all that still hold, or `only` those of one effort."""
         self.journal, items = journal, {key: item for item, key in self.keys.items()}
         for key, stored in journal.load(items).items():
-            effort = Effort(**stored.pop("effort"))
-            if only in (None, effort):
-                self._keep(items[key], Result(effort=effort, **stored))
+            result = Result(**stored | {"effort": Effort(**stored["effort"])})
+            if only in (None, result.effort) and is_whole(result):
+                self._keep(items[key], result)
 
     def record(self, item: Item, result: Result) -> None:
         earlier = self.by_item.get(item)
@@ -141,6 +141,9 @@ class SubmissionFiles:
         self._due = 0.0
         self._keeps_earlier = False
 
+    def __str__(self) -> str:
+        return f"{self.out}, with {' and '.join(path.name for path in self.side.values() if path.exists())}"
+
     def start(self, results: Results) -> None:
         """Write a complete submission at once, unless that would replace the answers of another job."""
         if self.out.exists() and self.side["report"].exists():
@@ -161,9 +164,12 @@ class SubmissionFiles:
             lines = ",\n".join(json.dumps(row.record(), allow_nan=False) for row in results)
             with self._files.atomic(self.out) as scratch:
                 scratch.write_text(f"[\n{lines}\n]\n", "ascii")
+        self.write_report(results)
+        self._due = started + max(_WRITE_EVERY, (time.monotonic() - started) / _WRITING_SHARE)
+
+    def write_report(self, results: Results) -> None:
         header, report = results.report()
         self._write(self.side["report"], header, ([as_text(name), *rest] for name, *rest in report))
-        self._due = started + max(_WRITE_EVERY, (time.monotonic() - started) / _WRITING_SHARE)
 
     def finish(self, results: Results, left_out: LeftOut) -> None:
         """Write every file of a job that has succeeded."""

@@ -89,7 +89,7 @@ class OnnxNetwork:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         options.add_session_config_entry("session.force_spinning_stop", "1")  # the decoder needs the cores next
-        content = np.fromfile(weights, np.uint8)
+        content = np.memmap(weights, np.uint8, "r")
         options.add_external_initializers_from_files_in_memory([WEIGHTS_LOCATION], [content], [len(content)])
         self._session = onnxruntime.InferenceSession(graph.read_bytes(), options, ["CPUExecutionProvider"])
 

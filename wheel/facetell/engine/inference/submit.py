@@ -21,6 +21,7 @@ from facetell.engine.inference.predictor import (
     check_ensemble,
     default_effort,
     ensemble_calibration,
+    worker_memory,
 )
 from facetell.engine.inference.results import Result, Results, SubmissionFiles
 from facetell.engine.inference.runtime import choose_runtime
@@ -80,8 +81,7 @@ class Summary:
         for count, kind in (len(self.left_out.reasons), "left out"), (self.left_out.plain, "text or hidden"):
             line += f". {count} other file(s): {kind}" if count else ""
         if self.files:
-            side_files = [path.name for path in self.files.side.values() if path.exists()]
-            line += f". Wrote {self.files.out}, with {' and '.join(side_files)}"
+            line += f". Wrote {self.files}"
         return line
 
 
@@ -119,20 +119,14 @@ def submit(
     left_out.report(files.side["skipped"] if files else None)
     reused = len(results.by_item)
 
-    # Answer the rest. Whatever goes wrong, the answers so far reach the disk.
     budget = TimeBudget(results, effort, deadline, timeout)
-    try:
-        with Workers(partial(_start_worker, runs, runtime), budget.most_jobs, workers) as pool:
-            _answer_all(results, budget, pool, files)
-        results.merge()
-        results.unanswered = Result("out_of_time", "the budget ran out before its turn")
-        if not results.statuses()["ok"]:
-            first = next(iter(results))
-            raise FacetellError(f"no file got an answer. {first.id}: {first.result.reason}")
-    except BaseException:
+    pool = Workers(partial(_start_worker, runs, runtime), budget.most_jobs, workers, worker_memory(runs))
+    answer_all(results, budget, pool, files)
+    if not results.statuses()["ok"]:
         if files:
             files.update(results)
-        raise
+        first = next(iter(results))
+        raise FacetellError(f"no file got an answer. {first.id}: {first.result.reason}")
     if revision:
         results.revise(revision)
     if files:
@@ -140,7 +134,20 @@ def submit(
     return Summary(results, left_out, files, reused, time.monotonic() - began)
 
 
-def _answer_all(results: Results, budget: TimeBudget, pool: Workers, files: SubmissionFiles | None) -> None:
+def answer_all(results: Results, budget: TimeBudget, pool: Workers, files: SubmissionFiles | None) -> None:
+    """Whatever goes wrong, the answers so far reach the disk."""
+    try:
+        with pool:
+            _keep_busy(results, budget, pool, files)
+        results.merge()
+        results.unanswered = Result("out_of_time", "the budget ran out before its turn")
+    except BaseException:
+        if files:
+            files.update(results)
+        raise
+
+
+def _keep_busy(results: Results, budget: TimeBudget, pool: Workers, files: SubmissionFiles | None) -> None:
     of_others = len(results.by_item.keys() - results.own_items)
     with progress(
         "answering", len(results.own_items), initial=len(results.by_item) - of_others, unit="file", miniters=0

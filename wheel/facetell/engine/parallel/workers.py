@@ -25,7 +25,7 @@ from loky.backend import resource_tracker as loky_tracker
 
 from facetell import progress, ranks
 from facetell.errors import FacetellError, ItemError
-from facetell.machine import core_count, gpu_count, keep_freed_memory
+from facetell.machine import core_count, free_memory, gpu_count, keep_freed_memory
 
 log = logging.getLogger(__name__)
 
@@ -80,10 +80,11 @@ class _Slot:
 class Workers:
     """A context manager. Workers are started afresh, never forked, and do not run the caller's script again."""
 
-    def __init__(self, start: Start, jobs: int, count: int | None = None) -> None:
+    def __init__(self, start: Start, jobs: int, count: int | None = None, memory: float = 0) -> None:
+        """`memory` is the bytes that each needs for its models, which may leave room for fewer than one a core."""
         check_worker_count(count)
         gpus = _gpu_names()
-        count = min(jobs, count) if count else worker_count(jobs)
+        count = min(jobs, count) if count else min(worker_count(jobs), max(1, int(free_memory() / max(memory, 1))))
         self._threads = max(1, core_count() // max(count, 1))
         self._start = partial(start, self._threads)
         self._slots = [_Slot(gpus[number % len(gpus)] if gpus else None) for number in range(count)]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import io
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,9 +17,18 @@ if TYPE_CHECKING:
 
 
 def write_page(path: Path, template: str, **values: Any) -> None:
+    path.write_text(_environment().get_template(template).render(values), "utf-8", errors="replace")
+
+
+@cache
+def _environment() -> Environment:
     environment = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
     environment.filters |= {"png": _png, "jpeg": _jpeg, "clock": clock}
-    path.write_text(environment.get_template(template).render(values), "utf-8", errors="replace")
+    return environment
+
+
+def as_jpeg(rgb: np.ndarray) -> bytes:
+    return cv2.imencode(".jpg", cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_JPEG_QUALITY, 90])[1].tobytes()
 
 
 def literal(label: str) -> str:
@@ -33,8 +43,7 @@ def clock(seconds: float) -> str:
 
 
 def _jpeg(rgb: np.ndarray) -> str:
-    _, encoded = cv2.imencode(".jpg", cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_JPEG_QUALITY, 90])
-    return f"data:image/jpeg;base64,{base64.b64encode(encoded.tobytes()).decode()}"
+    return f"data:image/jpeg;base64,{base64.b64encode(as_jpeg(rgb)).decode()}"
 
 
 def _png(figure: Figure) -> str:

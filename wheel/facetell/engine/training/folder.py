@@ -114,10 +114,15 @@ def _with_folds(task: Task, table: pd.DataFrame, earlier: Run | None) -> pd.Data
 
 
 def _created(folder: Path, task: Task, recipe: str, data: str, table: pd.DataFrame, ops: Sequence[Op]) -> Run:
-    for asset in (assets := task.assets()):
-        copy(asset, folder / asset.name)
-    hashes, notice = {asset.name: sha256(asset) for asset in assets}, " ".join(sorted(set(table["notice"]) - {""}))
-    return Run(folder.absolute(), task, recipe, data, (), hashes, notice or None, {op.name: op.identity for op in ops})
+    notice, identities = " ".join(sorted(set(table["notice"]) - {""})), {op.name: op.identity for op in ops}
+    return with_assets(Run(folder.absolute(), task, recipe, data, (), {}, notice or None, identities))
+
+
+def with_assets(run: Run) -> Run:
+    """Copy in the files that inference needs beside the weights."""
+    for asset in (assets := run.task.assets()):
+        copy(asset, run.folder / asset.name)
+    return replace(run, hashes={asset.name: sha256(asset) for asset in assets})
 
 
 def _refusal(folder: Path, cause: str) -> FacetellError:

@@ -4,6 +4,7 @@ import logging
 import pickle
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -22,7 +23,8 @@ from facetell.models.classifier import Classifier
 
 log = logging.getLogger(__name__)
 
-_INHERITED = ("encoder", "architecture", "stride", "statistics", "size", "mean", "std")
+_NETWORK = ("encoder", "architecture", "stride", "statistics", "bound", "unit_features")
+_INHERITED = (*_NETWORK, "size", "mean", "std", "aligned", "short_side")
 _WRAPPERS = ("module.", "classifier.")  # of several GPUs, and of a model with novelty
 _PLACES = ("", "encoder.", "encoder.model.", "body.")  # where a file's tensors may belong in our networks
 _LEAST_FOUND = 0.5  # of a network's tensors
@@ -43,7 +45,7 @@ class Initial:
         run.verify()
         return cls(path, run)
 
-    @property
+    @cached_property
     def identity(self) -> str:
         return f"{self.path.name} {self.run.identity if self.run else sha256(self.path)[:24]}"
 

@@ -12,17 +12,16 @@ from scipy.optimize import minimize
 
 from facetell import ranks
 from facetell.engine.classifier import Classifier
-from facetell.engine.data.folds import EXTRA_FOLDER, FOLDS_FILE
-from facetell.engine.data.groups import THUMBNAILS_FILE
 from facetell.engine.metric import AnyMetric, log_losses
-from facetell.engine.run import BLEND_FILE, BLEND_FORMAT, SAMPLE_FILE, Run
+from facetell.engine.run import BLEND_FILE, BLEND_FORMAT, Run
 from facetell.engine.validation.class_figures import ClassFigures
+from facetell.engine.validation.copies import copy_run
 from facetell.engine.validation.evaluation import CLEAN, MIXED, Evaluation
 from facetell.engine.validation.findings import Key
 from facetell.engine.validation.metrics import balanced_mean, cross_fitted_shrink, cross_fitting_parts, fit_shrink
 from facetell.engine.validation.validate import Validation, readable, validate
 from facetell.errors import FacetellError
-from facetell.files import copy, fingerprint, write_json
+from facetell.files import fingerprint, write_json
 from facetell.media.ops import OPS
 from facetell.outputs import claim_folder
 
@@ -122,11 +121,7 @@ def _store(runs: Sequence[Run], out: Path) -> None:
         for number, run in enumerate(runs, 1)
     ]
     for run, name in zip(runs, names, strict=True):
-        listings = [f"{place}{file}" for place in ("", f"{EXTRA_FOLDER}/") for file in (FOLDS_FILE, THUMBNAILS_FILE)]
-        for file in (*run.hashes, *listings, SAMPLE_FILE, *(member.extras for member in run.members if member.extras)):
-            if (run.folder / file).exists():
-                copy(run.folder / file, out / name / file)
-        replace(run, folder=out / name).save()
+        copy_run(run, out / name)
     write_json(
         out / BLEND_FILE,
         {"format": BLEND_FORMAT, "runs": [f"{name}/{run.file_name}" for run, name in zip(runs, names, strict=True)]},

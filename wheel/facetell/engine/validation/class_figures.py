@@ -32,16 +32,17 @@ class ClassFigures(ClassFindings):
         if len(self.task.classes) != 2 or len(set(self.targets)) != 2:
             return None
         figure = Figure(figsize=(4.6, 5), layout="constrained")
-        axes, (first, second) = figure.subplots(), map(literal, self.task.classes)
+        real = self.task.real_class or 0
+        axes, first, second = figure.subplots(), *(literal(self.task.classes[own]) for own in (real, 1 - real))
         axes.plot([0, 1], [0, 1], ":", color="gray")
         calibration = ensemble_calibration(self.runs)
         limits = {"^": calibration.fake_above, "v": calibration.real_below} if calibration else {}
         for name in (CLEAN, MIXED):
-            scores = self.probabilities(self.as_submitted[self.under(name)])[..., 1]
-            targets = np.broadcast_to(self.targets, scores.shape)
+            scores = self.probabilities(self.as_submitted[self.under(name)])[..., 1 - real]
+            targets = np.broadcast_to(self.targets != real, scores.shape)
             axes.plot(*roc_curve(targets.ravel(), scores.ravel())[:2], label=name)
             for marker, logit in ((marker, logit) for marker, logit in limits.items() if logit is not None):
-                limit = self.probabilities(np.array([logit]))[1]
+                limit = 1 / (1 + np.exp(-logit))
                 label = f"{second} above {limit:.2f}" if marker == "^" else f"{first} below {limit:.2f}"
                 shares = [(scores[targets == target] > limit).mean() for target in (0, 1)]
                 axes.plot(*shares, marker, color="black", label=label if name == MIXED else None, zorder=3)

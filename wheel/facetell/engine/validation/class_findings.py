@@ -60,6 +60,9 @@ class ClassFindings(Findings):
                 shrink * evaluation.scores[number], evaluation.novelty[number], false_alarms
             )
             scored = {"metric": metric.name, "submits": metric.takes} if metric else {}
+            if run.credit and evaluation.table["fold"].notna().all():  # a published run stays as it is
+                calibrated.append(run.calibrated(shrink, calibration))
+                continue
             run.update(partial(Run.with_settings, changes=scored))
             calibrated.append(run.update(partial(Run.calibrated, shrink=shrink, calibration=calibration)))
             notes.append(f"Stored the shrink factor {shrink} in {run.folder.name}. The scores use cross-fitted ones.")
@@ -69,7 +72,8 @@ class ClassFindings(Findings):
     def calibration(self, logits: np.ndarray, novelty: np.ndarray, false_alarms: float) -> Calibration:
         """For a model's shrunk (conditions, items, outputs) logits."""
         copies = self._for_thresholds
-        calibration = fit_calibration(logits[copies], novelty[copies], self.targets, self.groups, false_alarms)
+        fake_logits, is_fake = self.task.fake_logits(logits[copies]), self.targets != self.task.real_class
+        calibration = fit_calibration(fake_logits, novelty[copies], is_fake, self.groups, false_alarms)
         return replace(calibration, label_threshold=self._threshold(logits, slice(None)))
 
     @property
@@ -160,7 +164,8 @@ class ClassFindings(Findings):
             own = np.ix_(self.under(name), self.targets == target)
             shares = {"unlike the training data": float(calibration.is_novel(novelty[own]).mean())}
             if calibration.fake_above is not None:
-                shares = verdict_shares(calibration.verdicts(self.as_submitted[own][..., 0], novelty[own])) | shares
+                logits = self.task.fake_logits(self.as_submitted[own])[..., 0]
+                shares = verdict_shares(calibration.verdicts(logits, novelty[own])) | shares
             rows.append({"condition": name, "truth": self.task.classes[target], **shares})
         return pd.DataFrame(rows)
 

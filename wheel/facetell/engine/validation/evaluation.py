@@ -11,10 +11,10 @@ import pandas as pd
 
 from facetell import defaults, ranks
 from facetell.engine.data.items import Item
-from facetell.engine.inference.predictor import Model, Predictor, default_effort
+from facetell.engine.inference.predictor import Model, Predictor, default_effort, worker_memory
 from facetell.engine.parallel.journal import Journal
 from facetell.engine.parallel.workers import Workers
-from facetell.engine.run import Run
+from facetell.engine.run import NO_FOLD, Run
 from facetell.errors import FINAL_STATUSES, FacetellError, ItemError
 from facetell.files import fingerprint, stamp
 from facetell.media.ops import Damage, Op, mixed
@@ -92,7 +92,9 @@ def evaluate(
     def compute(done: Container[str]) -> Iterator[tuple[str, Scores]]:
         left = [job._replace(keys={run: key for run, key in job.keys.items() if key not in done}) for job in jobs]
         due = ranks.own([job for job in left if job.keys])
-        with Workers(partial(_start_worker, runs, conditions, runtime), len(due), count) as workers:
+        with Workers(
+            partial(_start_worker, runs, conditions, runtime), len(due), count, worker_memory(runs)
+        ) as workers:
             outcomes = workers.map(due, defaults.TIMEOUT * len(conditions))
             for outcome in progress("validating", len(jobs), outcomes, initial=len(jobs) - len(due), unit="item"):
                 if outcome.status == "error":
@@ -121,7 +123,7 @@ def _start_worker(
 
     def answer(job: _Job) -> dict[int, Scores]:
         def held_it_out(model: Model) -> bool:
-            return model.run in job.keys and job.fold in (None, model.fold)
+            return model.run in job.keys and (job.fold in (None, model.fold) or model.fold == NO_FOLD)
 
         scores: dict[int, Scores] = {run: [] for run in job.keys}
         is_video = not is_picture(job.item.path)

@@ -23,7 +23,9 @@ _STRAY_COPIES = 0.02  # public test sets repeat a few training pictures. Up to t
 
 
 def out_of_fold(runs: Sequence[Run]) -> pd.DataFrame:
-    """The first run's items whose fold has a model in every run."""
+    """The first run's items whose fold has a model in every run. A published one has held them all out."""
+    if not (runs := [run for run in runs if not run.credit]):
+        raise FacetellError("a published run has no held-out data of its own. Give labelled files with --data")
     table = read_folds(runs[0].folder)
     shared = set.intersection(*({member.fold for member in run.members} for run in runs))
     if not shared:
@@ -48,6 +50,8 @@ def out_of_fold(runs: Sequence[Run]) -> pd.DataFrame:
 
 def covers_out_of_fold(run: Run, table: pd.DataFrame) -> bool:
     """Whether the table has every item that the run's models held out."""
+    if run.credit:
+        return True
     own = read_folds(run.folder)
     return bool(own.loc[own["fold"].isin([member.fold for member in run.members]), "path"].isin(table["path"]).all())
 
@@ -59,7 +63,9 @@ def separate(runs: Sequence[Run], data: Path, journal: Path, left_out: LeftOut) 
     for run in runs:
         groups = {group for member in run.members for group in member.groups}
         if (trained := trained_rows(run.folder, groups)) is None:
-            log.warning("%s does not list its training files, so overlap with %s cannot be ruled out", run.folder, data)
+            log.warning(
+                "%s does not list its training files, so overlap with %s cannot be ruled out", run.folder.name, data
+            )
             continue
         if "thumbnails" not in trained:
             if gone := sum(not Path(path).exists() for path in trained["path"]):

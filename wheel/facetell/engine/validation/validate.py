@@ -77,8 +77,12 @@ def validate(
     runtime: str,
     metric: AnyMetric | None = None,
     find: Callable[..., Findings] | None = None,
+    fit_on_data: bool = False,
 ) -> Validation:
-    """`false_alarms` is the rate to fit thresholds for, or None to fit nothing. `find` replaces `Findings.of`."""
+    """`false_alarms` is the rate to fit thresholds for, or None to fit nothing. `find` replaces `Findings.of`.
+
+    Other `data` may be a test set, so nothing is fitted on it unless `fit_on_data` is true.
+    """
     if false_alarms is not None and not 0 < false_alarms < 0.5:
         raise FacetellError(f"the rate of false alarms lies between 0 and 0.5, not {false_alarms}")
     if repeats < 1 or (limit is not None and limit < 1):
@@ -95,6 +99,8 @@ def validate(
     left_out.report(out / "skipped.csv")
     if limit and limit < len(table):
         table = table.sample(limit, random_state=0).sort_index().reset_index(drop=True)
+    if fit_on_data and table["target"].nunique() < len(runs[0].task.classes):
+        raise FacetellError(f"{data}: fitting thresholds needs files of every class")
     has_videos = not all(is_picture(Path(path)) for path in table["path"])
     ops = [op for op in ops if has_videos or op.rewrite is None]
     if not ops:
@@ -110,16 +116,12 @@ def validate(
     if any(run.blended for run in runs) and not (find or data):
         notes.append("The blend's weights were fitted on these items. Its own report has cross-fitted scores.")
         false_alarms = None
-    if (
-        false_alarms
-        and runs[0].task.classes
-        and not data
-        and (cause := _why_not_full(runs, evaluation, ops, has_videos))
-    ):
+    if data and not fit_on_data:
+        false_alarms = None
+    if false_alarms and runs[0].task.classes and (cause := _why_not_full(runs, evaluation, ops, has_videos, data)):
         notes.append(f"Calibration needs a full validation, and this one {cause}.")
         false_alarms = None
-    # Other data may be a test set, on which nothing is to be fitted.
-    findings = (find or findings_type.of)(runs, evaluation, None if data else false_alarms, metric)
+    findings = (find or findings_type.of)(runs, evaluation, false_alarms, metric)
     validation = Validation(findings, out, [*notes, *findings.notes])
     if not ranks.is_leader():
         return validation
@@ -134,11 +136,13 @@ def validate(
     return validation
 
 
-def _why_not_full(runs: Sequence[Run], evaluation: Evaluation, ops: Sequence[Op], has_videos: bool) -> str:
-    """What keeps an out-of-fold validation from being a full one, if anything."""
-    if not all(holdout.covers_out_of_fold(run, evaluation.table) for run in runs):
+def _why_not_full(
+    runs: Sequence[Run], evaluation: Evaluation, ops: Sequence[Op], has_videos: bool, data: Path | None
+) -> str:
+    """What keeps a validation from being a full one, if anything. On other data, the user chooses the items and ops."""
+    if not data and not all(holdout.covers_out_of_fold(run, evaluation.table) for run in runs):
         return "leaves held-out items out"
-    if {name for name, op in OPS.items() if has_videos or op.rewrite is None} - {op.name for op in ops}:
+    if not data and {name for name, op in OPS.items() if has_videos or op.rewrite is None} - {op.name for op in ops}:
         return "leaves test ops out"
     if (~np.isin(evaluation.failures[0], ("", NoFaceError.status))).mean() > _MOST_UNREAD:
         return "could not read many of its files"

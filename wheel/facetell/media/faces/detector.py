@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
+from facetell.downloads import WeightsUnavailableError
 from facetell.errors import unknown
 from facetell.lazy import LazyModule
-from facetell.media.faces.weights import WEIGHTS, WeightsUnavailableError
+from facetell.media.faces.weights import WEIGHTS
 from facetell.media.faces.yunet import YuNet
 from facetell.media.pictures.photo import Photo
 

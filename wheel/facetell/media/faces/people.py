@@ -36,7 +36,6 @@ class Timeline:
     indices: list[int]  # in the video
     times: np.ndarray
     weights: np.ndarray  # how many of the sampled frames each stands for
-    turns: list[int]
     length: Length
     detections: Sequence[Faces] = field(repr=False)
     shots: Sequence[int]
@@ -74,7 +73,7 @@ class Watch:
         self._position = 0  # of the next frame among the sampled ones
         self._last: tuple[Picture, Sighting] | None = None
         self._shots = Shots()
-        self._rows: list[tuple[int, int, float, int, Faces, int]] = []
+        self._rows: list[tuple[int, int, float, Faces, int]] = []
 
     def take(self, batch: Sequence[Picture]) -> None:
         """The next sampled frames."""
@@ -96,14 +95,14 @@ class Watch:
 
         for position, sighting in sorted((seen | closer).items())[bool(self._last) :]:
             frame, shot = frames[position], self._shots.of(sighting.thumbnail)
-            self._rows.append((position, frame.index, frame.time, sighting.turns, sighting.faces, shot))
+            self._rows.append((position, frame.index, frame.time, sighting.faces, shot))
         self._last = batch[-1], seen[surveyed[-1]]
         self._position += len(batch)
 
     def timeline(self) -> Timeline:
-        positions, indices, times, turns, detections, shots = zip(*self._rows, strict=True)
+        positions, indices, times, detections, shots = zip(*self._rows, strict=True)
         weights = np.diff([-0.5, *np.add(positions[:-1], positions[1:]) / 2, self._position - 0.5])
-        return Timeline(list(indices), np.array(times), weights, list(turns), self._length, detections, shots)
+        return Timeline(list(indices), np.array(times), weights, self._length, detections, shots)
 
     def _to_survey(self, frames: dict[int, Picture]) -> list[int]:
         """As few as leave no long gap, and the batch's last."""

@@ -147,6 +147,18 @@ def shrink(pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     return resize(pixels, size)
 
 
+def resampled_centre(rgb: np.ndarray, short_side: int, side: int, kernel: Image.Resampling) -> np.ndarray:
+    """The central `side` pixels after scaling to `short_side`, as torchvision's `Resize` and `CenterCrop` give them.
+
+    Published detectors were trained on Pillow's kernels, and look at just the detail in which OpenCV's differ.
+    """
+    size = np.array(rgb.shape[1::-1])
+    scaled = short_side * size // size.min()
+    corner = ((scaled - side) / 2).round()
+    box = np.array([corner, corner + side]) * size / scaled
+    return np.array(Image.fromarray(rgb).resize((side, side), kernel, tuple(box.ravel().tolist())))
+
+
 def cut(pixels: np.ndarray, rect: Rect) -> np.ndarray:
     """Copy a region, black where it lies outside the picture."""
     x0, y0, x1, y1 = rect

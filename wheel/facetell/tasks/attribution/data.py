@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from facetell.engine.classifier import GENERATED, GENUINE
 from facetell.engine.data.inventory import LeftOut, is_picture_file, list_media, notice_in, one_split
 from facetell.engine.data.labels import ANY_COLUMNS, Columns, find_label_table, read_labels
 from facetell.engine.data.locate import locate, portable
@@ -51,6 +52,8 @@ def other_pictures(
 ) -> pd.DataFrame:
     """Labelled pictures, whose classes must be among those of a run."""
     targets = {_key(name): target for names in (classes, labels) for target, name in enumerate(names)}
+    if len(classes) == 2 and (real := targets.keys() & GENUINE) and (fake := targets.keys() & GENERATED):
+        targets = dict.fromkeys(GENUINE, targets[min(real)]) | dict.fromkeys(GENERATED, targets[min(fake)]) | targets
     table = _listed(
         data.absolute(),
         find_label_table(data, is_picture_file),

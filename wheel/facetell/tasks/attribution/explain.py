@@ -2,40 +2,30 @@
 
 from typing import Any
 
-import numpy as np
-
-from facetell.engine.classifier import ClassAnswer
-from facetell.engine.data.items import Item
-from facetell.engine.reports.activation import activation_maps
-from facetell.engine.reports.exhibits import PICTURE_SIDE, Exhibit, Shown, overlay
+from facetell.engine.reports.exhibits import Case, Exhibit, Shown, beside_map
 from facetell.media.pictures.photo import Photo
 from facetell.tasks.attribution.inference import cut_views, spread
 
 _CROPS = 3
 
 
-def exhibits(item: Item, answer: ClassAnswer, run: Any) -> list[Exhibit]:
-    photo, task = Photo(item.pixels()), run.task
-    views = cut_views(photo.rgb(), task.size, spread(task.crops)[:_CROPS], task.grid)
-    names = ["the whole picture", *(f"crop {number}" for number in range(1, len(views)))]
-    heats = activation_maps(run, views, answer.index)
-    details = [
-        Shown(np.hstack([view, overlay(view, heat)]), name)
-        for view, heat, name in zip(views, heats, names, strict=True)
-    ]
-    whole = Shown(photo.rgb(min(PICTURE_SIDE, max(photo.size))), "{} × {}".format(*photo.size))
-    seen = f"The model saw the picture at {task.size} px, and {task.crops} crop(s) of that size at its own scale."
+def exhibits(case: Case) -> list[Exhibit]:
+    task: Any = case.run.task
+    photo, answer = Photo(case.decoded), case.answer
+    views = cut_views(task, photo.rgb(), spread(task.crops)[:_CROPS])
+    first = "the centre of the picture" if task.short_side else "the whole picture"
+    names = [first, *(f"crop {number}" for number in range(1, len(views)))]
+    heats = case.activation_maps(views, answer.index)
+    details = [Shown(beside_map(view, heat), name) for view, heat, name in zip(views, heats, names, strict=True)]
+    whole = Shown(photo.rgb(min(case.picture_side, max(photo.size))), "{} × {}".format(*photo.size))
+    crops = f", and {task.crops} crop(s) of that size at the picture's own scale" * bool(task.crops)
+    legend = f"Red marks what speaks most for {answer.label} (a class activation map)." * case.with_maps
+    bars = sorted(answer.probabilities.items(), key=lambda pair: -pair[1])
     return [
+        Exhibit("Classes", [task.caveat] * (len(bars) > 2), bars=bars, pictures=[whole]),
+        Exhibit("What the model saw", details=details, legend=legend),
         Exhibit(
-            "Classes",
-            [task.caveat],
-            bars=sorted(answer.probabilities.items(), key=lambda pair: -pair[1]),
-            pictures=[whole],
+            "What was not looked at",
+            [f"The model saw {first} at {task.size} px{crops}. It reads neither metadata nor watermarks."],
         ),
-        Exhibit(
-            "What the model saw",
-            [f"Red marks what speaks most for {answer.label} (a class activation map)."],
-            details=details,
-        ),
-        Exhibit("What was not looked at", [f"{seen} It reads neither metadata nor watermarks."]),
     ]

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
+from PIL.Image import Resampling
 
 from facetell.engine.task import Views
-from facetell.media.pictures.images import shrink
+from facetell.media.pictures.images import resampled_centre, shrink
+from facetell.tasks.attribution.settings import AttributionSettings
 
 _WHOLE_WEIGHT = 0.2  # of the whole picture in the mean. The crops, which are more informative, share the rest.
 
@@ -17,13 +19,14 @@ class PictureViews(Views):
     weights: np.ndarray  # of each view in the mean
 
 
-def cut_views(rgb: np.ndarray, size: int, places: np.ndarray, grid: int) -> np.ndarray:
-    """The whole picture, then a crop at each (x, y) of `places`, which run from 0 to 1 across the picture.
+def cut_views(task: AttributionSettings, rgb: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """The whole picture or its centre, then a crop at each (x, y) of `places`, which run from 0 to 1 across it.
 
     Generators leave traces at the scale of single pixels, which scaling destroys. Many repeat every 8 pixels, as JPEG's
     blocks do, and are learned sooner from crops that start on that `grid`.
     """
-    whole = shrink(rgb, (size, size))
+    size, grid, short_side = task.size, task.grid, task.short_side
+    whole = resampled_centre(rgb, short_side, size, Resampling.BILINEAR) if short_side else shrink(rgb, task.shape)
     if min(rgb.shape[:2]) < size:
         bottom, right = (max(size - side, 0) for side in rgb.shape[:2])
         rgb = cv2.copyMakeBorder(rgb, 0, bottom, 0, right, cv2.BORDER_REFLECT)
@@ -31,12 +34,11 @@ def cut_views(rgb: np.ndarray, size: int, places: np.ndarray, grid: int) -> np.n
     return np.stack([whole, *(rgb[y : y + size, x : x + size] for x, y in corners)])
 
 
-def view_picture(rgb: np.ndarray, *, size: int, crops: int, grid: int) -> PictureViews:
-    """Each view with its mirror image."""
-    views = cut_views(rgb, size, spread(crops), grid)
-    pixels = np.stack([*views, *(cv2.flip(view, 1) for view in views)])
-    weights = [_WHOLE_WEIGHT, *[(1 - _WHOLE_WEIGHT) / max(crops, 1)] * crops]
-    return PictureViews(pixels, {"views": len(pixels)}, weights=np.tile(weights, 2))
+def view_picture(task: AttributionSettings, rgb: np.ndarray) -> PictureViews:
+    views = cut_views(task, rgb, spread(task.crops))
+    pixels = np.stack([*views, *(cv2.flip(view, 1) for view in views if task.mirrors)])
+    weights = [_WHOLE_WEIGHT, *[(1 - _WHOLE_WEIGHT) / max(task.crops, 1)] * task.crops]
+    return PictureViews(pixels, {"views": len(pixels)}, weights=np.resize(weights, len(pixels)))
 
 
 def spread(count: int) -> np.ndarray:

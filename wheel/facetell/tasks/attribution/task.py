@@ -40,9 +40,8 @@ class Attribution(AttributionSettings):
         return self.classes, self.labels
 
     def list_items(self, data: Path, left_out: LeftOut, *, test: bool) -> DataFrame:
-        return listing.other_pictures(data, self.classes, self.labels, left_out, self.table_columns, test=test).assign(
-            pseudo=False
-        )
+        table = listing.other_pictures(data, self.classes, self.labels, left_out, self.table_columns, test=test)
+        return table.assign(pseudo=False)
 
     def training_data(self, data: Path, cache: Path) -> tuple[Any, DataFrame]:
         return prepare.training_data(self.with_normalisation(), data, cache)
@@ -66,13 +65,13 @@ class Attribution(AttributionSettings):
         return training.mixed_cross_entropy(self, model, batch)
 
     def viewer(self, folder: Path) -> Callable[[np.ndarray], PictureViews]:
-        return partial(view_picture, size=self.size, crops=self.crops, grid=self.grid)
+        return partial(view_picture, self)
 
     def score(self, views: PictureViews, network: Network) -> np.ndarray:
         return np.average(network(views.pixels), axis=0, weights=views.weights)
 
-    def exhibits(self, item: Any, answer: Any, run: Any) -> list[Any]:
-        return explain.exhibits(item, answer, run)
+    def exhibits(self, case: Any) -> list[Any]:
+        return explain.exhibits(case)
 
     def revision(self, balanced: bool = False) -> Callable[[list[Any]], list[Any]] | None:
         """`balanced` is for a test set that is known to have equally many pictures of each class."""

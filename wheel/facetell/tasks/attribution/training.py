@@ -20,7 +20,7 @@ from facetell.tasks.attribution.settings import AttributionSettings
 def draw_views(task: AttributionSettings, row: Any, draw: Draw) -> dict[str, np.ndarray]:
     draw = replace(draw, augment=draw.augment and not row.pseudo)  # a pseudo-labelled picture is already post-processed
     rgb = draw.damage(task.test_ops)(read_image(Path(row.path)))
-    views = cut_views(rgb, task.size, draw.rng.random((task.training_crops, 2)), task.grid)
+    views = cut_views(task, rgb, draw.rng.random((task.training_crops, 2)))
     if draw.augment:
         views = np.stack([cv2.flip(view, 1) if draw.rng.random() < 0.5 else view for view in views])
     return {"pixels": views, "target": np.array(row.target, np.int64), "mixable": np.array(draw.augment)}

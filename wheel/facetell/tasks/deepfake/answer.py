@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from facetell.engine.calibration import INCONCLUSIVE, NOT_VALIDATED, Calibration
+from facetell.engine.calibration import BETWEEN_THRESHOLDS, INCONCLUSIVE, UNCALIBRATED, Calibration
 from facetell.engine.task import Answer
 
 CLIP = 1e-3  # one confident mistake then costs 6.9 in log loss, not infinity
@@ -99,11 +99,11 @@ def concluded(
 ) -> DeepfakeAnswer:
     verdict = str(calibration.verdicts(score[0], np.array(novelty))) if calibration else INCONCLUSIVE
     if evidence["doubt"] or not calibration:
-        reasons = [evidence["doubt"] or NOT_VALIDATED]
+        reasons = [evidence["doubt"] or UNCALIBRATED]
     elif calibration.is_novel(novelty):
         reasons = ["the face is unlike those that the run was trained on"]
     else:
-        reasons = ["the probability lies between the run's thresholds"] * (verdict == INCONCLUSIVE)
+        reasons = [BETWEEN_THRESHOLDS] * (verdict == INCONCLUSIVE)
     if small := sum(person["logit"] is None for person in evidence["people"]):
         reasons.append(f"{small} face(s) are too small to judge")
     return DeepfakeAnswer(probability_of(score[0]), verdict, "; ".join(reasons), evidence)

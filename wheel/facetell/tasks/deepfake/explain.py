@@ -1,44 +1,32 @@
 """The sections of a deepfake's `explain` page: each person over time, their worst frames, and what went unseen."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Container, Sequence
+from typing import Any
 
 import cv2
 import numpy as np
 
-from facetell.engine.data.items import Item
-from facetell.engine.reports.exhibits import PICTURE_SIDE, Chart, Exhibit, Shown, overlay
+from facetell.engine.reports.exhibits import Case, Chart, Exhibit, Shown, beside_map
 from facetell.engine.reports.page import clock
-from facetell.engine.run import Run
-from facetell.lazy import lazy_modules
+from facetell.lazy import LazyModule
 from facetell.media.pictures.images import Picture
-from facetell.media.video.packets import Sampling
+from facetell.tasks.deepfake.album import Kept
 from facetell.tasks.deepfake.answer import DeepfakeAnswer, FaceBox, Person
-from facetell.tasks.deepfake.footage import Footage
-from facetell.tasks.deepfake.inference import cut_face
+from facetell.tasks.deepfake.faces import cut_face
 
-if TYPE_CHECKING:
-    from facetell.engine.reports import activation
-    from facetell.tasks.deepfake import training
-else:
-    activation, training = lazy_modules("facetell", "engine.reports.activation tasks.deepfake.training")
+training = LazyModule("facetell.tasks.deepfake.training")
 
 _PEOPLE = 6  # who get a section each
 _FRAMES = 3  # of each
 _RED, _YELLOW = (230, 30, 30), (255, 210, 0)
 
 
-def exhibits(item: Item, answer: DeepfakeAnswer, run: Run) -> list[Exhibit]:
-    footage, turns = Footage(item, Sampling(1)), answer.evidence["turns"]
+def exhibits(case: Case) -> list[Exhibit]:
+    answer, kept = case.answer, case.kept.frames
     judged = [person for person in answer.people if person.probability is not None]
-    worst = [_worst_boxes(person) for person in judged[:_PEOPLE]]
-    frames = {frame.index: frame for frame in footage.frames_at(sorted({box.frame for own in worst for box in own}))}
-    task: Any = run.task
-    faces = [
-        cut_face(task, frames[own.frame], np.array(own.box), turns.get(str(own.frame), 0), not footage.is_video_file)
-        for boxes in worst
-        for own in boxes
-    ]
-    heats, meaning = _heat(run, np.stack(faces))
+    worst = [_worst_boxes(person, kept) for person in judged[:_PEOPLE]]
+    faces = [_face(case, kept[own.frame], own) for boxes in worst for own in boxes]
+    heats, meaning = _heat(case, np.stack(faces))
     pairs, is_video = iter(zip(faces, heats, strict=True)), answer.evidence["counts"]["frames"] > 1
 
     sections = []
@@ -53,11 +41,11 @@ def exhibits(item: Item, answer: DeepfakeAnswer, run: Run) -> list[Exhibit]:
                 Chart(answer.evidence["seconds"], points, marked) if is_video else None,
                 legend=meaning * (number == 1),
                 pictures=[
-                    Shown(_boxed(frames[own.frame], own), text) for own, text in zip(boxes, captions, strict=True)
+                    Shown(_boxed(kept[own.frame].frame, own, case.picture_side), text)
+                    for own, text in zip(boxes, captions, strict=True)
                 ],
                 details=[
-                    Shown(np.hstack([face, overlay(face, heat)]), text)
-                    for text, (face, heat) in zip(captions, pairs, strict=False)
+                    Shown(beside_map(face, heat), text) for text, (face, heat) in zip(captions, pairs, strict=False)
                 ],
             )
         )
@@ -67,12 +55,18 @@ def exhibits(item: Item, answer: DeepfakeAnswer, run: Run) -> list[Exhibit]:
     return [*sections, Exhibit("What was not looked at", _unseen(answer, is_video))]
 
 
-def _worst_boxes(person: Person) -> list[FaceBox]:
+def _worst_boxes(person: Person, kept: Container[int]) -> list[FaceBox]:
     """The most suspect frame of each third of the suspect time, or of all the person's time."""
-    scored = [own for own in person.boxes if own.probability is not None]
+    scored = [own for own in person.boxes if own.probability is not None and own.frame in kept]
     suspect = [own for own in scored if any(start <= own.time <= end for start, end, _ in person.segments)] or scored
-    parts = np.array_split(np.arange(len(suspect)), min(_FRAMES, len(suspect)))
-    return [max((suspect[at] for at in part), key=lambda own: own.probability or 0) for part in parts]
+    parts = np.array_split(np.arange(len(suspect)), _FRAMES)
+    return [max((suspect[at] for at in part), key=lambda own: own.probability or 0) for part in parts if part.size]
+
+
+def _face(case: Case, kept: Kept, face: FaceBox) -> np.ndarray:
+    task: Any = case.run.task
+    number = int(np.abs(kept.seen.faces.boxes - face.box).sum(axis=1).argmin())
+    return cut_face(task, kept.frame, kept.seen, number, not case.decoded.is_video_file)
 
 
 def _story(person: Person) -> str:
@@ -105,16 +99,18 @@ def _unseen(answer: DeepfakeAnswer, is_video: bool) -> list[str]:
     return [*lines, "Only faces are judged: not " + "the sound, " * is_video + "bodies, the background or metadata."]
 
 
-def _boxed(frame: Picture, face: FaceBox) -> np.ndarray:
-    rgb = frame.rgb(min(PICTURE_SIDE, max(frame.size))).copy()
+def _boxed(frame: Picture, face: FaceBox, side: int) -> np.ndarray:
+    rgb = frame.rgb(min(side, max(frame.size))).copy()
     x0, y0, x1, y1 = np.multiply(face.box, rgb.shape[1] / frame.size[0]).round().astype(int).tolist()
     colour = _RED if (face.probability or 0) > 0.5 else _YELLOW
     return cv2.rectangle(rgb, (x0, y0), (x1, y1), colour, max(1, max(rgb.shape) // 240))
 
 
-def _heat(run: Run, faces: np.ndarray) -> tuple[np.ndarray, str]:
-    if members := [member for member in run.members if member.extras and (run.folder / member.extras).exists()]:
+def _heat(case: Case, faces: np.ndarray) -> tuple[Sequence[np.ndarray | None], str]:
+    run = case.run
+    members = [member for member in run.members if member.extras and (run.folder / member.extras).exists()]
+    if members and case.with_maps:
         masks = np.mean([training.predicted_masks(run, member, faces) for member in members], axis=0)
-        return masks, "Red marks where the model believes that a face was altered."
+        return list(masks), "Red marks where the model believes that a face was altered."
     meaning = "Red marks what speaks most for a fake in each face, even in a real one (a class activation map)."
-    return activation.activation_maps(run, faces, 0), meaning
+    return case.activation_maps(faces, 0), meaning * case.with_maps

@@ -17,7 +17,7 @@ from facetell.media.pictures.formats import is_picture
 from facetell.media.pictures.images import Picture, read_image
 from facetell.media.pictures.photo import Photo
 from facetell.media.video.packets import PacketTable, Sampling
-from facetell.media.video.reader import Collect, Frames, Length, Result, chosen_frames, scan_frames
+from facetell.media.video.reader import Collect, Frames, Length, Result, scan_frames
 
 FOLDER_RATE = 25  # frames a second, which a folder does not state
 _MOST_KEPT = 64  # frames
@@ -57,13 +57,6 @@ class Footage:
             if source == path and (kept := _decoded_once(path, stamp(path), self.sampling, self.threads)):
                 return damaged(iter(kept[0]), kept[1])
             return scan_frames(source, self.sampling, damaged, self.threads)
-
-    def frames_at(self, indices: Sequence[int]) -> list[Picture]:
-        """Undamaged, for ascending frame numbers."""
-        if self.is_video_file:
-            return chosen_frames(self.item.path, lambda _: np.array(indices), self.threads)
-        stills = zip(*self._stills(), strict=True)
-        return [_photo(source, int(index), float(time)) for source, index, time in stills if index in indices]
 
     def _stills(self) -> tuple[Sequence[Path | np.ndarray], np.ndarray, np.ndarray]:
         """The pictures, their numbers and their times."""

@@ -14,18 +14,16 @@ from facetell.media.faces.detector import FaceDetector
 from facetell.media.faces.people import Found, Timeline, Watch, in_batches
 from facetell.media.faces.search import Search, refuse_crowd
 from facetell.media.faces.tracks import Track
-from facetell.media.pictures.images import Picture, centre_square, resize, square_around
+from facetell.media.pictures.images import Picture
 from facetell.media.video.reader import Length
 from facetell.progress import report_progress
+from facetell.tasks.deepfake.album import Album
+from facetell.tasks.deepfake.faces import cut_face
 from facetell.tasks.deepfake.footage import Footage
 from facetell.tasks.deepfake.pooling import Series, most_suspect
 from facetell.tasks.deepfake.settings import DeepfakeSettings
 
 FRAME_RATE = 3.0  # frames a second of a long video, so that a second's presence gives three
-# A picture is a ready-made crop if it is about square and at most this much wider than its face.
-MAX_CROP_MARGIN = 1.5
-_MAX_CROP_ASPECT = 1.35
-_LOOSEST_CROP = 1.4  # times the width of a run's crops. A wider picture is cut as a photo is.
 _SMALLEST_SCORED = 12  # pixels across a face
 _SMALLEST_JUDGED = 40  # below which its score is only used for want of any other
 CLEAR = 2.5  # a logit this far from 0 at both ends of a gap spares the frames between
@@ -49,41 +47,24 @@ class FaceViewer:
             not footage.is_video_file,
         )
         faces = [
-            cut_face(self.task, frame, box, seen.turns, may_be_crops)
+            cut_face(self.task, frame, seen, face, may_be_crops)
             for frame, seen in found
-            for box in seen.faces.boxes
+            for face in range(len(seen.faces))
         ]
         if not faces:
             raise _no_face(footage.item.path, self.detector, len(frames))
         return Views(np.stack(faces))
 
 
-def crop_margin(picture: Picture, box: np.ndarray) -> float | None:
-    """The margin that the picture leaves around the box, or None if it is a photo rather than a crop."""
-    margin = max(picture.size) / float((box[2:] - box[:2]).max()) - 1
-    return margin if margin <= MAX_CROP_MARGIN and max(picture.size) <= _MAX_CROP_ASPECT * min(picture.size) else None
-
-
-def cut_face(task: DeepfakeSettings, frame: Picture, box: np.ndarray, turns: int, may_be_crop: bool) -> np.ndarray:
-    """The upright face as the network sees it. A run that learned ready-made crops takes one like them whole."""
-    margin = crop_margin(frame, box) if may_be_crop and task.pictures == "crops" else None
-    if margin is not None and 1 + margin <= _LOOSEST_CROP * (1 + max(task.margin, 0)):
-        face = centre_square(frame.rgb())
-    else:
-        offset = complex(*task.offset) * 1j**turns
-        face = frame.crop(square_around(box, task.margin, (offset.real, offset.imag)))
-    return np.ascontiguousarray(np.rot90(resize(face, task.shape), turns))
-
-
-def examine(footage: Footage, panels: Sequence[Panel]) -> Examination:
-    """Every run sees the same decoded frames, and those with the same detector share its search."""
-    by_detector: dict[str, list[int]] = {}
-    for number, panel in enumerate(panels):
-        by_detector.setdefault(panel.viewer.detector.name, []).append(number)
+def examine(footage: Footage, ensembles: Sequence[Sequence[Panel]], keep: bool) -> list[Examination]:
+    """All see the same decoded frames, and an ensemble's runs share the search where they have the same detector."""
+    teams: dict[tuple[int, str], list[Panel]] = {}
+    for number, panels in enumerate(ensembles):
+        for panel in panels:
+            teams.setdefault((number, panel.viewer.detector.name), []).append(panel)
 
     def watch(frames: Iterator[Picture], length: Length) -> list[Inquiry]:
-        inquiries = [Inquiry(footage, length, [panels[number] for number in own]) for own in by_detector.values()]
-        done = 0
+        inquiries, done = [Inquiry(footage, length, panels, keep) for panels in teams.values()], 0
         for batch in in_batches(frames):
             for inquiry in inquiries:
                 inquiry.watch.take(batch)
@@ -91,26 +72,30 @@ def examine(footage: Footage, panels: Sequence[Panel]) -> Examination:
                 report_progress(footage.item.path.name, done, length.frames)
         return inquiries
 
-    scored: dict[int, Scored | ItemError] = {}
-    first = Examination([], {})
-    for numbers, inquiry in zip(by_detector.values(), footage.scan(watch), strict=True):
+    scored: dict[int, Scored | ItemError] = {}  # by the panel's identity
+    firsts: dict[int, Examination] = {}
+    for ((number, _), team), inquiry in zip(teams.items(), footage.scan(watch), strict=True):
         try:
             found = inquiry.examination()
         except NoFaceError as error:  # another run's detector may yet have found what this one missed
-            scored |= dict.fromkeys(numbers, error)
+            scored |= dict.fromkeys(map(id, team), error)
             continue
-        scored |= dict(zip(numbers, found.scored, strict=True))
-        first = first if first.scored else found
-    return replace(first, scored=[scored[number] for number in range(len(panels))])
+        scored |= dict(zip(map(id, team), found.scored, strict=True))
+        firsts.setdefault(number, found)
+    return [
+        replace(firsts.get(number, Examination([], {})), scored=[scored[id(panel)] for panel in panels])
+        for number, panels in enumerate(ensembles)
+    ]
 
 
 class Inquiry:
     """The runs that share a detector, on one item."""
 
-    def __init__(self, footage: Footage, length: Length, panels: Sequence[Panel]) -> None:
+    def __init__(self, footage: Footage, length: Length, panels: Sequence[Panel], keep: bool) -> None:
         self._path, self._panels, self._detector = footage.item.path, panels, panels[0].viewer.detector
         self._may_be_crops, self._is_video = not footage.is_video_file, length.frames > 1
         self._outputs: dict[int, np.ndarray] = {}  # by frame: (faces, panels, logit and novelty). NaN if not scored.
+        self._album = Album(length.seconds) if keep else None
         self.watch = Watch(self._detector, length, self._score, self._is_settled)
 
     def _score(self, found: Found) -> None:
@@ -121,19 +106,19 @@ class Inquiry:
             refuse_crowd(self._path, is_someone.sum(), in_video=self._is_video)
             self._outputs[frame.index] = np.full((len(faces), len(self._panels), 2), np.nan)
             smallest = _SMALLEST_SCORED if len(faces) < 2 or not is_someone.any() else _SMALLEST_JUDGED / 2
-            due += [(frame, seen, face) for face in np.flatnonzero(faces.sides >= smallest)]
+            due += [(frame, seen, face) for face in np.flatnonzero(faces.sides >= smallest).tolist()]
         for start in range(0, len(due), _FACES_AT_ONCE):
             some = due[start : start + _FACES_AT_ONCE]
             for number, panel in enumerate(self._panels):
-                pixels = [
-                    cut_face(panel.task, frame, seen.faces.boxes[face], seen.turns, self._may_be_crops)
-                    for frame, seen, face in some
-                ]
+                pixels = [cut_face(panel.task, *face, self._may_be_crops) for face in some]
                 logits = np.mean([network(np.stack(pixels))[:, 0] for network in panel.networks], axis=0, dtype=float)
                 if not np.isfinite(logits).all():
                     raise ItemError(self._path, "the network's output is not a number")
                 for (frame, _, face), *own in zip(some, logits, np.mean(panel.take_novelty(), axis=0), strict=True):
                     self._outputs[frame.index][face, number] = own
+        for frame, seen in found:
+            if self._album:
+                self._album.offer(frame, seen, self._outputs[frame.index][..., 0] @ self._shares)
 
     def _is_settled(self, before: Picture, after: Picture) -> bool:
         """Whether every face at both ends is clearly real, or every one clearly fake."""
@@ -178,9 +163,8 @@ class Inquiry:
             "fleeting": len(fleeting),
             "longest_gap": round(timeline.longest_gap, 2),
         }
-        turns = {str(index): turns for index, turns in zip(timeline.indices, timeline.turns, strict=True) if turns}
-        evidence = {"people": records, "doubt": doubt, "seconds": timeline.edges[-1], "turns": turns, "counts": counts}
-        return Examination(scored, counts, evidence)
+        evidence = {"people": records, "doubt": doubt, "seconds": timeline.edges[-1], "counts": counts}
+        return Examination(scored, counts, evidence, self._album)
 
     @property
     def _numbered(self) -> list[tuple[int, Panel]]:

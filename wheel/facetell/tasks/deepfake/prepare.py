@@ -31,7 +31,7 @@ from facetell.tasks.deepfake.cache import Cache, current_index, new_items
 from facetell.tasks.deepfake.data import fold_groups, list_items, states_other_groups, with_groups
 from facetell.tasks.deepfake.entry import Entry
 from facetell.tasks.deepfake.extract import Extractor, Job
-from facetell.tasks.deepfake.inference import crop_margin
+from facetell.tasks.deepfake.faces import crop_margin
 from facetell.tasks.deepfake.settings import DeepfakeSettings
 
 if TYPE_CHECKING:
@@ -63,6 +63,8 @@ def training_data(task: DeepfakeSettings, data: Path, cache_folder: Path) -> tup
         if target not in table["target"].to_numpy() and not (name == "fake" and task.self_blend):
             raise FacetellError(f"{data}: no usable {name} item, and training needs both classes")
     margin, offset = task.margin, task.offset
+    if task.aligned and cache.crop_margin is not None:
+        log.warning("Faces are not aligned, since ready-made crops lack the surroundings for that")
     if cache.crop_margin is not None:
         margin, offset = cache.crop_margin, (cache.crop_offset[0], cache.crop_offset[1])
         log.info("Videos will be cut as the ready-made crops are: margin %.2f, offset %.2f, %.2f", margin, *offset)
@@ -78,6 +80,7 @@ def training_data(task: DeepfakeSettings, data: Path, cache_folder: Path) -> tup
         cache_margin=cache.margin,
         margin=margin,
         offset=offset,
+        aligned=task.aligned and cache.crop_margin is None,
         labels=task.labels or _spellings(table),
         patch=1.0 if encoders.published_config(task.encoder).fixed_input_size else task.patch,
         # With no fake to outline, a decoder would only learn to draw nothing.
@@ -103,6 +106,8 @@ def extra_data(task: DeepfakeSettings, data: Path, cache_folder: Path) -> pd.Dat
         raise FacetellError(f"{data} was prepared with {cache.detector}, and the run uses {task.detector}")
     if (table["entry"] != "").any() and cache.margin != task.cache_margin:
         raise FacetellError(f"{data} has cache_margin={cache.margin}, and the run {task.cache_margin}")
+    if cache.crop_margin is not None and task.aligned:
+        raise FacetellError(f"{data} holds ready-made crops, which cannot be aligned. Give the whole photos or videos")
     if cache.crop_margin is not None and abs(np.log((1 + cache.crop_margin) / (1 + task.margin))) > _SAME_FRAMING:
         raise FacetellError(
             f"{data} holds crops with a margin of {cache.crop_margin}, and the run's is {task.margin}. "
@@ -113,7 +118,7 @@ def extra_data(task: DeepfakeSettings, data: Path, cache_folder: Path) -> pd.Dat
 
 def require_same_settings(names: Collection[str], asked: object, settled: object, cache: Path) -> None:
     """A cache's settings replace a recipe's, but must not replace those that the user gave by name."""
-    for name in sorted({"cache_frames", "cache_margin", "pictures"}.intersection(names)):
+    for name in sorted({"aligned", "cache_frames", "cache_margin", "pictures"}.intersection(names)):
         if getattr(asked, name) not in (None, stored := getattr(settled, name)):
             raise FacetellError(f"{cache} has {name}={stored}, not {getattr(asked, name)}. Prepare it again with that")
 

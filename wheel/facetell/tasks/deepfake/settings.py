@@ -44,6 +44,19 @@ RECIPES: dict[str, dict[str, Any]] = {
         "trainable": "norms",
         "training": Training(weight_decay=0),
     },
+    # The network and input of GenD, as in `published:gend`.
+    "gend": {
+        **_PUBLISHED,
+        "encoder": "vit_pe_core_large_patch14_336.fb",
+        "size": 224,
+        "aligned": True,
+        "margin": 0.3,
+        "unit_features": True,
+        "trainable": "norms",
+        "pairs": True,
+        "mask_weight": 0.0,
+        "training": Training(batch_size=16, learning_rate=3e-4, weight_decay=0),
+    },
     # Small enough to learn the demo's clips from nothing, with nothing to download.
     "demo": {
         **_PUBLISHED,
@@ -71,6 +84,7 @@ class DeepfakeSettings(Classifier):
         "cache_margin",
         "margin",
         "offset",
+        "aligned",
         "mask_weight",
         "patch",
         "labels",
@@ -91,6 +105,7 @@ class DeepfakeSettings(Classifier):
     cache_margin: Annotated[float, Field(ge=0, le=4)] = 1.0
     margin: Annotated[float, Field(ge=-0.5)] = 0.7
     offset: Offset = (0.0, 0.0)
+    aligned: bool = False
 
     patch: Annotated[float, Field(ge=0.25, le=1)] = 2 / 3
     pairs: bool = True

@@ -85,8 +85,8 @@ class Deepfake(DeepfakeSettings):
     def viewer(self, folder: Path) -> FaceViewer:
         return FaceViewer(self, FaceDetector(self.detector, weights=folder))
 
-    def examine(self, decoded: Footage, panels: Sequence[Panel]) -> Examination:
-        return examine(decoded, panels)
+    def examine_all(self, decoded: Footage, ensembles: Sequence[Sequence[Panel]], keep: bool) -> list[Examination]:
+        return examine(decoded, ensembles, keep)
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
         fake = probability_of(scores)
@@ -100,8 +100,8 @@ class Deepfake(DeepfakeSettings):
     ) -> DeepfakeAnswer:
         return concluded(score, novelty, evidence, calibration).about(index=self.decision(score, calibration))
 
-    def exhibits(self, item: Item, answer: DeepfakeAnswer, run: Any) -> list[Any]:
-        return explain.exhibits(item, answer, run)
+    def exhibits(self, case: Any) -> list[Any]:
+        return explain.exhibits(case)
 
     def efforts(self, default: Effort) -> list[Effort]:
         return video_efforts(default) if default.frames > 1 else super().efforts(default)

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,12 +24,16 @@ from facetell.errors import FacetellError
 from facetell.files import StrPath
 from facetell.media.augment import augment
 from facetell.media.blend import face_outline, self_blend
-from facetell.media.pictures.images import centre_square, cut, read_image, resize, square_around
+from facetell.media.faces.alignment import alignment, central_points
+from facetell.media.faces.detector import FaceDetector
+from facetell.media.pictures.images import centre_square, cut, read_image, square_around
 from facetell.models.unet import UNet
 from facetell.tasks.deepfake.entry import Entry
+from facetell.tasks.deepfake.faces import scaled_face
 from facetell.tasks.deepfake.masks import difference_mask, lined_up
 from facetell.tasks.deepfake.settings import DeepfakeSettings
 
+_detector = cache(FaceDetector)
 _FACE_WIDTH = 0.8  # of a face box's height
 _BLENDED_EXTRA, _MOST_REPEATS = 0.1, 4  # of an extra set of real faces, against the run's own rows
 
@@ -184,13 +188,21 @@ def _crops(task: DeepfakeSettings, source: Source, original: Source | None, draw
     with Entry(Path(source.entry)) as entry:
         person = int(draw.rng.integers(len(entry.people)))
         face = entry.face(person, frame_for_epoch(draw.epoch, len(entry.people[person])))
-    crops = [Crop(face.pixels, face.mask, task.cache_margin, source.target, True)]
+    crops = [_cached_crop(task, face.pixels, face.mask, source.target)]
     if not (original and both):
         return crops
     if not original.entry:
         return crops + _crops(task, original, None, draw, False)
     with Entry(Path(original.entry)) as entry:
-        return [*crops, Crop(entry.nearest_face(face).pixels, None, task.cache_margin, 0, True)]
+        return [*crops, _cached_crop(task, entry.nearest_face(face).pixels, None, 0)]
+
+
+def _cached_crop(task: DeepfakeSettings, rgb: np.ndarray, mask: np.ndarray | None, target: int) -> Crop:
+    if task.aligned:
+        points = central_points(rgb, task.cache_margin, _detector(task.detector))
+        matrix, side = alignment(points, task.cache_margin)
+        rgb, mask = (own if own is None else cv2.warpAffine(own, matrix, (side, side)) for own in (rgb, mask))  # type: ignore[assignment]
+    return Crop(rgb, mask, task.cache_margin, target, True)
 
 
 def _blended(task: DeepfakeSettings, crop: Crop, outliner: Outliner | None, rng: np.random.Generator) -> Crop:
@@ -204,24 +216,24 @@ def _blended(task: DeepfakeSettings, crop: Crop, outliner: Outliner | None, rng:
 def _view(task: DeepfakeSettings, crop: Crop, draw: Draw) -> tuple[np.ndarray, np.ndarray]:
     """The crop and its mask as the network sees them."""
     rgb, mask = crop.rgb, np.zeros(crop.rgb.shape[:2], np.uint8) if crop.mask is None else crop.mask
-    if crop.is_cached and any(task.offset):
+    if crop.is_cached and any(task.offset) and not task.aligned:
         rect = square_around(np.array([0, 0, len(rgb), len(rgb)]), 0, np.divide(task.offset, 1 + crop.margin).tolist())
         rgb, mask = cut(rgb, rect), cut(mask, rect)
     share = (1 + task.margin) / (1 + crop.margin)  # of the stored crop that the network is to see
     if not draw.augment:
-        return _scaled(centre_square(rgb, share), centre_square(mask, share), task.size)
+        return _scaled(task, centre_square(rgb, share), centre_square(mask, share), task.size)
     # Cropping a whole frame leaves the face that is then found in it as it was.
     ops = [op for op in draw.ops if not (crop.is_cached and op.name == "crop")]
     damage = replace(draw, ops=ops).damage(task.test_ops * (task.augment != "flip"))
     rgb, mask = centre_square(damage(rgb)), centre_square(damage(mask, mask=True))
-    rgb, mask = augment(*_scaled(rgb, mask, round(task.size / share)), task.size, draw.rng, task.augment)
+    rgb, mask = augment(*_scaled(task, rgb, mask, round(task.size / share)), task.size, draw.rng, task.augment)
     side = task.size if draw.whole else round(task.patch * task.size)
     top, left = (draw.rng.beta(2, 2, 2) * (task.size - side)).round().astype(int)  # mostly near the middle
     return rgb[top : top + side, left : left + side], mask[top : top + side, left : left + side]
 
 
-def _scaled(rgb: np.ndarray, mask: np.ndarray, side: int) -> tuple[np.ndarray, np.ndarray]:
-    return resize(rgb, (side, side)), cv2.resize(mask, (side, side), interpolation=cv2.INTER_NEAREST_EXACT)
+def _scaled(task: DeepfakeSettings, rgb: np.ndarray, mask: np.ndarray, side: int) -> tuple[np.ndarray, np.ndarray]:
+    return scaled_face(task, rgb, side), cv2.resize(mask, (side, side), interpolation=cv2.INTER_NEAREST_EXACT)
 
 
 def label_and_mask_loss(model: nn.Module, batch: dict[str, Tensor], mask_weight: float) -> dict[str, Tensor]:

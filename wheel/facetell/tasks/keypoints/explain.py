@@ -3,20 +3,18 @@
 import cv2
 import numpy as np
 
-from facetell.engine.reports.exhibits import PICTURE_SIDE, Exhibit, Shown
+from facetell.engine.reports.exhibits import Case, Exhibit, Shown
 from facetell.media.pictures import windows
 from facetell.media.pictures.photo import Photo
-from facetell.tasks.keypoints.inference import Landmarks
-from facetell.tasks.keypoints.items import FaceItem
 
 _FACE_SIDE = 288
 _MOST_FACES = 60
 _FINE = 4  # bits of a pixel, in OpenCV's drawing
 
 
-def exhibits(item: FaceItem, answer: Landmarks) -> list[Exhibit]:
-    photo = Photo(item.pixels())
-    whole = photo.rgb(min(PICTURE_SIDE, max(photo.size)))
+def exhibits(case: Case) -> list[Exhibit]:
+    photo, answer = Photo(case.item.pixels()), case.answer
+    whole = photo.rgb(min(case.picture_side, max(photo.size)))
     scale = whole.shape[1] / photo.size[0]
     whole = _dotted(whole, answer.points.reshape(-1, 2) * scale, np.ptp(answer.points, axis=1).max() * scale)
     faces = []

@@ -101,8 +101,8 @@ class Keypoints(KeypointSettings):
     def answer(self, score: np.ndarray) -> Landmarks:
         return Landmarks(score.reshape(-1, len(self.chosen), 2))
 
-    def exhibits(self, item: FaceItem, answer: Landmarks, run: Any) -> list[Any]:
-        return explain.exhibits(item, answer)
+    def exhibits(self, case: Any) -> list[Any]:
+        return explain.exhibits(case)
 
     def listed(self, file: Path) -> ItemsById:
         return listing.listed_items(file, self.annotated)
