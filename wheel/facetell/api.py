@@ -70,7 +70,7 @@ def prepare(
 
 def train(
     task: str | Task,
-    data: StrPath,
+    data: Paths,
     out: StrPath,
     *,
     recipe: str = defaults.RECIPE,
@@ -94,7 +94,7 @@ def train(
 
     Args:
         task: "deepfake", "attribution", "keypoints", or a `Task` object.
-        data: a folder or a table of labelled files, or a face cache.
+        data: a folder or a table of labelled files, or a face cache. Several are split into folds together.
         extra: more such data, which is trained on and never held out, and so leaves the folds as they are.
         recipe, settings: a named set of settings, and changes to it.
         folds, seeds: the models to train. By default every fold, with seed 0.
@@ -119,8 +119,10 @@ def train(
     metric = metric or (settings or {}).get("metric")
     chosen = chosen.with_settings(_scored_by(chosen, metric))
     parts = own.Own(network, loss, augment, callbacks, as_metric(metric) if metric else None, trackers or ())
-    arguments = Path(data), Path(out), recipe, settings or {}, folds or (), seeds or (0,), ops, deadline, processes
-    return trainer.Trainer(*arguments, _paths(extra or ()), start, parts).train(chosen, **options)
+    if not (sources := _paths(data)):
+        raise FacetellError("no data was given")
+    arguments = sources[0], Path(out), recipe, settings or {}, folds or (), seeds or (0,), ops, deadline, processes
+    return trainer.Trainer(*arguments, _paths(extra or ()), start, parts, sources[1:]).train(chosen, **options)
 
 
 def validate(

@@ -70,7 +70,7 @@ def prepare(
 @app.command()
 def train(
     task: TaskName,
-    data: Annotated[Path, Argument(help="A folder or a table of labelled data, or a face cache.")],
+    data: Annotated[list[Path], Argument(help="Folders or tables of labelled data, or face caches.")],
     out: Annotated[Path, Option(help="The run's folder.")],
     recipe: Recipe = defaults.RECIPE,
     settings: Settings = None,

@@ -52,6 +52,6 @@ def test_copies_of_held_out_items_are_left_out_of_extra_data(task, points_run, t
     settings = {"folds": 2, "epochs": 1}
     run = facetell.train(task, data, tmp_path / "run", recipe="demo", settings=settings, folds=[0], extra=[extra])
     [(rows, _)], folds = trained_on, pd.read_csv(run.folder / "folds.csv", dtype={"id": str})
-    added = {name.removeprefix("extra1/") for name in rows.loc[rows["extra"] == 1, "id"]}
+    added = {name.removeprefix("extra1/") for name in rows.loc[rows["data_set"] == 1, "id"]}
     assert added
     assert added <= set(folds.loc[folds["fold"] == 1, "id"])

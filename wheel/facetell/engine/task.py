@@ -221,7 +221,7 @@ class Task:
         return self.with_normalisation(), self.checked(table, data, cache, left_out)
 
     def extra_data(self, data: Path, cache: Path) -> DataFrame:
-        """A table like that of `training_data` for more items to train on. The settings are already decided."""
+        """A table like that of `training_data` for a further data set. The settings are already decided."""
         left_out = LeftOut()
         return self.checked(self.list_items(data, left_out, test=False), data, cache, left_out)
 
@@ -248,7 +248,7 @@ class Task:
 
     def train(self, trainer: Any) -> Any:
         """Make the run with a `Trainer`. A subclass that takes more keywords gets them from `facetell.train`."""
-        return trainer.fit(*self.training_data(trainer.data, trainer.cache))
+        return trainer.fit(*trainer.training_data(self))
 
     def training_rows(self, table: DataFrame, *, augment: bool) -> list[Any]:
         """What `draw` is given for each sample of an epoch."""

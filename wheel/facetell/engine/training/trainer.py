@@ -23,7 +23,7 @@ from facetell.engine.run import RUN_FILE, Run
 from facetell.engine.task import TASKS, Task, with_options
 from facetell.engine.training.batches import Samples
 from facetell.engine.training.export import export
-from facetell.engine.training.extra import extra_rows, record, without_leaks
+from facetell.engine.training.extra import extra_rows, joined, record, without_leaks
 from facetell.engine.training.familiarity import sample_count, with_novelty
 from facetell.engine.training.folder import open_or_create, owning, stored_run
 from facetell.engine.training.initial import Initial
@@ -65,6 +65,7 @@ class Trainer:
     extra: Sequence[Path] = ()
     initial: Initial | None = None
     own: Own = field(default_factory=Own)
+    more_data: Sequence[Path] = ()  # which joins the folds
 
     @property
     def cache(self) -> Path:
@@ -73,6 +74,11 @@ class Trainer:
     @property
     def identities(self) -> dict[str, str]:
         return self.own.identities() | ({"init": self.initial.identity} if self.initial else {})
+
+    def training_data(self, task: Task) -> tuple[Any, pd.DataFrame]:
+        """`Task.training_data` of the first data set, which decides the settings, with the others joined to it."""
+        task, table = task.training_data(self.data, self.cache)
+        return task, joined(task, table, self.more_data, self.folder)
 
     def train(self, task: Task, **options: Any) -> Run:
         """Check all that can be checked without reading the data, and hand over to the task."""
@@ -86,7 +92,7 @@ class Trainer:
             raise FacetellError(f"the tracker {missing[0]!r} is not installed, or is none that accelerate knows")
         if not all(0 <= seed < 2**31 for seed in self.seeds):
             raise FacetellError("seeds run from 0 to 2147483647")
-        if absent := [path for path in (self.data, *self.extra) if not path.exists()]:
+        if absent := [path for path in (self.data, *self.more_data, *self.extra) if not path.exists()]:
             raise FacetellError(f"{absent[0]}: no such file or folder")
         if self.folds and self.data.is_dir() and not (purpose_of(self.data) or any(self.data.glob("*.csv"))):
             self._check_folds(task)  # at once, since only a table can state more folds
@@ -95,7 +101,7 @@ class Trainer:
             stored_run(
                 self.folder, task, self.ops, ignored=(*task.inferred, "architecture", "folds"), own=self.identities
             )
-        sources = [path.resolve() for path in (self.data, *self.extra)]
+        sources = [path.resolve() for path in (self.data, *self.more_data, *self.extra)]
         with owning(self.folder, task.settings(), sources, [op.identity for op in self.ops], self.identities, options):
             run: Run = with_options(task, task.train, self, **options)
         return run
@@ -116,7 +122,7 @@ class Trainer:
         task = self._with_stated_folds(task, table)
         self._check_folds(task)
         identity = additions.identity if additions else None
-        extra = extra_rows(task, self.extra, self.folder) if self.extra else None
+        extra = extra_rows(task, self.extra, self.folder, len(self.more_data)) if self.extra else None
         if extra is not None:
             identity = fingerprint(identity, extra[["id", "target", "version"]].to_numpy().tolist())
             table = table.assign(notice=" ".join(sorted({*table["notice"], *extra["notice"]} - {""})))

@@ -28,6 +28,7 @@ _TO_UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+_LONGEST = 8  # times a picture's short side
 _PILLOW_ERRORS = (OSError, SyntaxError, ValueError, EOFError, TypeError, struct.error)
 
 Rect = tuple[int, int, int, int]  # x0, y0, x1, y1
@@ -153,10 +154,11 @@ def resampled_centre(rgb: np.ndarray, short_side: int, side: int, kernel: Image.
     Published detectors were trained on Pillow's kernels, and look at just the detail in which OpenCV's differ.
     """
     size = np.array(rgb.shape[1::-1])
-    scaled = short_side * size // size.min()
-    corner = ((scaled - side) / 2).round()
-    box = np.array([corner, corner + side]) * size / scaled
-    return np.array(Image.fromarray(rgb).resize((side, side), kernel, tuple(box.ravel().tolist())))
+    left, top = np.maximum(size - _LONGEST * size.min(), 0) // 2  # or a thin strip would grow without bound
+    image = Image.fromarray(rgb[top : size[1] - top, left : size[0] - left])
+    scaled = short_side * np.array(image.size) // size.min()
+    x, y = ((scaled - side) / 2).round().astype(int).tolist()
+    return np.array(image.resize(tuple(scaled.tolist()), kernel).crop((x, y, x + side, y + side)))
 
 
 def cut(pixels: np.ndarray, rect: Rect) -> np.ndarray:

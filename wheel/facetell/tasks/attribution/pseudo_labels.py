@@ -49,7 +49,7 @@ def train_in_stages(
         same_folds = {"folds": task.training.folds, "held_out": task.training.held_out}
         final = task.from_recipe(final_recipe).with_settings({**trainer.settings, **same_folds})
     stored_run(trainer.folder, final, trainer.ops, ignored=(*task.inferred, "architecture", "folds"))
-    first, table = task.training_data(trainer.data, trainer.cache)
+    first, table = trainer.training_data(task)
     final = final.training_data(trainer.data, trainer.cache)[0] if final_recipe else first
     pool = unseen_pictures(task, unlabelled, table, trainer.cache)
     stages = [(replace(trainer, folder=trainer.folder / f"stage{n + 1}"), first) for n in range(len(thresholds))]

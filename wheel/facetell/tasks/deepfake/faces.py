@@ -23,7 +23,7 @@ def crop_margin(picture: Picture, box: np.ndarray) -> float | None:
 def cut_face(task: DeepfakeSettings, frame: Picture, seen: Sighting, face: int, may_be_crop: bool) -> np.ndarray:
     """One of the frame's faces, upright. A run that learned ready-made crops takes one like them whole."""
     if task.aligned:
-        return scaled_face(task, aligned_face(frame, seen.faces.points[face], task.margin), task.size)
+        return scaled_face(task, aligned_face(frame.rgb(), seen.faces.points[face], task.margin), task.size)
     box = seen.faces.boxes[face]
     margin = crop_margin(frame, box) if may_be_crop and task.pictures == "crops" else None
     if margin is not None and 1 + margin <= _LOOSEST_CROP * (1 + max(task.margin, 0)):

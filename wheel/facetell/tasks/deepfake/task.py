@@ -58,7 +58,9 @@ class Deepfake(DeepfakeSettings):
     def train(self, trainer: Any, outlines: Any = None) -> Any:
         """`outlines` is a keypoint run, whose points bound the region that self-blending alters."""
         outliner = None if outlines is None else training.Outliner(self, outlines)
-        task, table = self.training_data(trainer.data, trainer.cache)
+        task, table = trainer.training_data(self)
+        if trainer.more_data and (table["part"] != "").all():
+            table = listing.fold_groups(table, task.training.folds)
         if not (table["target"].any() or "self_blend" in trainer.settings):
             raise FacetellError(f"{trainer.data}: no usable fake item. To learn from real ones alone, set self_blend")
         prepare.require_same_settings(trainer.settings, self, task, trainer.data)

@@ -24,7 +24,7 @@ from facetell.errors import FacetellError
 from facetell.files import StrPath
 from facetell.media.augment import augment
 from facetell.media.blend import face_outline, self_blend
-from facetell.media.faces.alignment import alignment, central_points
+from facetell.media.faces.alignment import aligned_face, central_points
 from facetell.media.faces.detector import FaceDetector
 from facetell.media.pictures.images import centre_square, cut, read_image, square_around
 from facetell.models.unet import UNet
@@ -96,14 +96,14 @@ class Outliner:
 
 
 def face_rows(task: DeepfakeSettings, table: pd.DataFrame, augmented: bool) -> list[FaceRow]:
-    """The rows of the run's own data, and of each extra set.
+    """The rows of each data set.
 
     Faces are paired within their set, so that the look of a set says nothing of the label. A set of real faces alone
     is therefore paired with self-blends, and is repeated to make that a fair share of an epoch.
     """
     if table.empty:
         return []
-    sets = table.get("extra", pd.Series(0, table.index)).fillna(0)
+    sets = table.get("data_set", pd.Series(0, table.index)).fillna(0)
     own, *extras = (_rows_of_set(task, part, augmented) for _, part in table.groupby(sets))
     rows = list(own)
     for extra in extras:
@@ -200,8 +200,8 @@ def _crops(task: DeepfakeSettings, source: Source, original: Source | None, draw
 def _cached_crop(task: DeepfakeSettings, rgb: np.ndarray, mask: np.ndarray | None, target: int) -> Crop:
     if task.aligned:
         points = central_points(rgb, task.cache_margin, _detector(task.detector))
-        matrix, side = alignment(points, task.cache_margin)
-        rgb, mask = (own if own is None else cv2.warpAffine(own, matrix, (side, side)) for own in (rgb, mask))  # type: ignore[assignment]
+        rgb = aligned_face(rgb, points, task.cache_margin)
+        mask = None if mask is None else aligned_face(mask, points, task.cache_margin)
     return Crop(rgb, mask, task.cache_margin, target, True)
 
 
