@@ -101,7 +101,7 @@ def whole(clips, run):
     model, paths = facetell.load(run), sorted(clips.glob("*/*.mp4"))
     targets = np.array([path.parent.name == "fake" for path in paths])
     ours = np.array([model.predict(path).probability for path in paths])
-    inference.CLEAR = math.inf  # so that no frame is spared
+    inference.CLEAR, inference.AGREEING = math.inf, -1  # so that no frame is spared
 
     def plain_mean(answer):
         people = [np.array([face.probability for face in person.boxes], float) for person in answer.people]

@@ -10,9 +10,9 @@ import cv2
 import numpy as np
 import torch
 from PIL import Image, ImageEnhance, ImageFilter, ImageOps
-from safetensors.torch import load_file
 from torch.utils.data import DataLoader, Dataset
 
+from facetell.engine.inference.torch_network import stored_module
 from facetell.machine import core_count
 from facetell.media.faces.detector import FaceDetector
 from facetell.media.video.encode import write_video
@@ -20,9 +20,8 @@ from facetell.tasks.attribution.inference import spread
 
 
 def eager(run):
-    network = run.task.network(fresh=False).eval()
-    network.load_state_dict(load_file(run.folder / run.members[0].weights))
-    return network
+    module = stored_module(run, run.members[0])
+    return getattr(module, "classifier", module)
 
 
 def compressed(image, kind, **options):

@@ -32,7 +32,7 @@ def main():
     parser.add_argument("runs", type=Path, nargs="+")
     parser.add_argument("--clips", type=int, default=24)
     arguments = parser.parse_args()
-    inference.CLEAR = np.inf  # so that every frame that is read is scored
+    inference.CLEAR, inference.AGREEING = np.inf, -1  # so that every frame that is read is scored
     with repeated(arguments.videos, arguments.clips) as paths:
         read_with_torchcodec(paths[0], 2, threads=1)
         readers = {span: partial(facetell.read_frames, span=span) for span in SPANS} | {EVEN: read_with_torchcodec}

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from facetell.api import (
         blend,
         bundle,
+        check,
         demo,
         demo_data,
         explain,
@@ -36,8 +37,8 @@ if TYPE_CHECKING:
 os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")
 
 _MODULES = {
-    "api": "blend bundle demo demo_data explain load morph prepare project_time scan submit train training_bundle "
-    "validate",
+    "api": "blend bundle check demo demo_data explain load morph prepare project_time scan submit train "
+    "training_bundle validate",
     "engine.classifier": "Classifier",
     "engine.kaggle.conventions": "find_test_data find_training_data",
     "engine.metric": "Metric",

@@ -30,6 +30,7 @@ from facetell.media.ops import OPS, Op, op_named
 from facetell.outputs import check_folder, claim_folder
 
 if TYPE_CHECKING:
+    from facetell import checks
     from facetell.engine.kaggle import bundle as bundling
     from facetell.engine.kaggle import training as offline
     from facetell.engine.reports import explain as explaining
@@ -47,7 +48,7 @@ else:
     offline, initial, own, blending = lazy_modules(
         "facetell.engine", "kaggle.training training.initial training.own validation.blend"
     )
-    scanning, copies = lazy_modules("facetell.engine", "reports.scan validation.copies")
+    checks, scanning, copies = lazy_modules("facetell", "checks engine.reports.scan engine.validation.copies")
     preparing, morphing = lazy_modules("facetell.tasks", "deepfake.prepare keypoints.morph")
 
 Paths = StrPath | Sequence[StrPath]
@@ -364,6 +365,14 @@ def project_time(inputs: Paths, runs: Runs, files: int) -> submitting.Projection
     >>> facetell.project_time("test_videos", "run", 4000).hours
     """
     return submitting.project(_open(runs), _paths(inputs), files)
+
+
+def check() -> checks.Report:
+    """Find out whether each device and runtime here trains and predicts rightly, and how fast.
+
+    >>> print(facetell.check())
+    """
+    return checks.check()
 
 
 def demo(task: str = "deepfake", *, out: StrPath) -> submitting.Summary:

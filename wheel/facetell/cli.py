@@ -56,6 +56,13 @@ def demo(
 
 
 @app.command()
+def check() -> None:
+    """Try each device and runtime here, and print a report that suits a bug report."""
+    typer.echo(report := facetell.check())
+    raise typer.Exit(int(not report.passed))
+
+
+@app.command()
 def prepare(
     data: Data,
     out: Annotated[Path, Option(help="The cache's folder.")],

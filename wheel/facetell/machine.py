@@ -3,9 +3,14 @@
 import ctypes
 import os
 import platform
+import re
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from ctypes.util import find_library
 from functools import cache
+from pathlib import Path
 
 from facetell import ranks
 from facetell.lazy import LazyModule
@@ -13,11 +18,18 @@ from facetell.lazy import LazyModule
 loky, psutil, torch = map(LazyModule, ("loky", "psutil", "torch"))
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+_may_use_gpu = ContextVar("may_use_gpu", default=True)
 
 
 def core_count() -> int:
     """Cores that this process may use, within its container's quota and beside the machine's other ranks."""
     return max(1, int(loky.cpu_count()) // ranks.on_this_machine()[1])
+
+
+def processor_name() -> str:
+    listing = Path("/proc/cpuinfo")
+    found = re.search(r"model name\s*: (.+)", listing.read_text()) if listing.exists() else None
+    return found[1] if found else platform.processor()
 
 
 def free_memory() -> float:
@@ -31,6 +43,20 @@ def gpu_count() -> int:
     if not (find_library("cuda") or find_library("nvcuda")):
         return 0
     return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
+def torch_device() -> str:
+    return "cuda" if _may_use_gpu.get() and gpu_count() else "cpu"
+
+
+@contextmanager
+def using_gpu(allowed: bool) -> Iterator[None]:
+    """Decides the `torch_device` of whatever is built inside."""
+    token = _may_use_gpu.set(allowed)
+    try:
+        yield
+    finally:
+        _may_use_gpu.reset(token)
 
 
 def process_start() -> float:

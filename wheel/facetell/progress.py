@@ -9,11 +9,15 @@ from tqdm import tqdm
 
 from facetell import ranks
 
-listeners: list[Callable[[str], None]] = []  # of `report_progress`. A worker passes it on to its parent.
+listeners: list[Callable[[str], None]] = []  # of `report`. A worker passes it on to its parent.
 
 
 class _Bar(tqdm):
     _lock = threading.RLock()  # tqdm's own is a semaphore, which a worker leaks when it is stopped
+
+    def display(self, *arguments: Any, **options: Any) -> Any:
+        report(self.desc)
+        return super().display(*arguments, **options)
 
 
 def progress(label: str, total: float, items: Iterable[Any] | None = None, **options: Any) -> tqdm:
@@ -24,5 +28,9 @@ def progress(label: str, total: float, items: Iterable[Any] | None = None, **opt
 
 def report_progress(name: str, done: int, total: int) -> None:
     """Say that the work on one file is going on."""
+    report(f"{name} {done / total:.0%}")
+
+
+def report(news: str) -> None:
     for listener in listeners:
-        listener(f"{name} {done / total:.0%}")
+        listener(news)

@@ -158,7 +158,7 @@ def test_workers_are_spread_over_every_gpu(monkeypatch):
 
     monkeypatch.setattr(workers, "gpu_count", lambda: 2)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
-    with workers.Workers(start, jobs=2, count=2) as pool:
+    with workers.Workers(start, jobs=2, count=2, gpus=True) as pool:
         while pool.idle < 2:
             pool.collect()
         assert {outcome.value for outcome in pool.map([1, 2], math.inf)} == {"3", "5"}

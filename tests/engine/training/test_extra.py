@@ -29,7 +29,7 @@ def test_extra_photos_leave_the_folds_alone_and_come_with_their_self_blends(trai
     (photos := tmp_path / "photos/real").mkdir(parents=True)
     for angle in (0, 8):
         Image.fromarray(portrait()).rotate(angle).save(photos / f"{angle}.jpg")
-    settings = TINY | {"epochs": 1, "pairs": True, "self_blend": 0.01, "patch": 0.75}
+    settings = TINY | {"epochs": 1, "pairs": True, "patch": 0.75}
     arguments = {"recipe": "demo", "settings": settings, "folds": [0], "extra": photos.parent}
     run = facetell.train("deepfake", trained / "cache", tmp_path / "run", **arguments)
     assert (run.folder / "folds.csv").read_text() == (trained / "folds.csv").read_text()
@@ -55,3 +55,19 @@ def test_copies_of_held_out_items_are_left_out_of_extra_data(task, points_run, t
     added = {name.removeprefix("extra1/") for name in rows.loc[rows["data_set"] == 1, "id"]}
     assert added
     assert added <= set(folds.loc[folds["fold"] == 1, "id"])
+
+
+@pytest.mark.parametrize("task", ["attribution", "deepfake", "keypoints"])
+def test_several_data_sets_share_the_folds_and_copies_stay_together(task, clips, points_run, tmp_path):
+    data = clips if task == "deepfake" else points_run.folder.parent / "data"
+    if task == "attribution":
+        make_data(data := tmp_path / "data", train_scenes=6, test_scenes=1)
+    sets, settings = [data, shutil.copytree(data, tmp_path / "copy")], {"folds": 2, "epochs": 1}
+    settings = TINY | settings | {"cache_frames": 1} if task == "deepfake" else settings
+    run = facetell.train(task, sets, tmp_path / "run", recipe="demo", settings=settings, folds=[0])
+    folds = pd.read_csv(run.folder / "folds.csv", dtype={"id": str})
+    pairs = folds.groupby(folds["id"].str.removeprefix("data2/"))["fold"]
+    assert (set(pairs.size()), set(pairs.nunique()), set(folds["fold"])) == ({2}, {1}, {0, 1})
+    if task == "attribution":
+        with pytest.raises(facetell.FacetellError, match="in an earlier data set too"):
+            facetell.train(task, [data, data], tmp_path / "twice", recipe="demo")

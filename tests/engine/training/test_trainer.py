@@ -231,3 +231,26 @@ def test_a_model_that_cannot_start_on_cuda_falls_back_to_onnx(toy_run, monkeypat
     network = load_network(toy_run, toy_run.members[0], "cuda", 1)
     assert network(np.full((1, 8, 8, 3), 250, np.uint8)).item() > 0
     assert "FALLS BACK" in caplog.text
+
+
+def test_an_overflow_in_half_precision_is_trained_again_in_single(toy_run, tmp_path, monkeypatch, caplog):
+    calls, loss = count(), toy.Toy.loss
+
+    def overflowing(self, model, batch):
+        overflows = torch.is_autocast_enabled("cpu") and next(calls) >= 7
+        return {"loss": loss(self, model, batch)["loss"] * (math.inf if overflows else 1)}
+
+    monkeypatch.setattr(fit, "training_dtype", lambda *_: torch.float16)
+    monkeypatch.setattr(toy.Toy, "loss", overflowing)
+    run = toy.train(tmp_path, folds=[0])
+    assert "Going on in single precision" in caplog.text
+    torch.testing.assert_close(*(load_file(own.folder / "fold0-seed0.safetensors") for own in (run, toy_run)))
+
+
+def test_a_picture_that_overflows_half_precision_is_answered_in_single(toy_run):
+    network = load_network(toy_run, toy_run.members[0], "torch", 1)
+    network.module[0].weight.data *= 1e5
+    pixels = np.full((2, 8, 8, 3), 128, np.uint8)
+    pixels[1] = 255
+    expected, network.half = network(pixels), True
+    assert network(pixels)[1] == pytest.approx(expected[1])

@@ -125,6 +125,7 @@ class Task:
     for_own_network: ClassVar[Mapping[str, Any]] = {}  # the settings that go with a user's own network
     item_columns: ClassVar[tuple[str, ...]] = ()  # of the table, which `item` needs beside the path
     details_file: ClassVar[str] = ""  # X.csv gets X.DETAILS_FILE.csv beside it
+    half_tolerance: ClassVar[float] = 0.1  # how far half precision may move an output, absolute and relative
     caveat: ClassVar[str] = ""  # printed under the answers
 
     encoder: str = "mobilenetv3_large_100.ra_in1k"

@@ -11,15 +11,14 @@ from facetell.engine.calibration import Calibration
 from facetell.engine.data.items import Item
 from facetell.engine.inference.runtime import load_network
 from facetell.engine.inference.sources import Source, opened
-from facetell.engine.panel import Examination, Model, Panel, Scored
-from facetell.engine.run import Run
+from facetell.engine.panel import Examination, Model, Network, Panel, Scored
+from facetell.engine.run import Member, Run
 from facetell.engine.task import Effort, with_options
 from facetell.errors import FacetellError, ItemError
+from facetell.machine import using_gpu
 from facetell.media.ops import Damage
 
 log = logging.getLogger(__name__)
-
-_COPIES = 2.5  # of the weights, while ONNX Runtime packs them
 
 
 @dataclass(frozen=True)
@@ -51,11 +50,6 @@ def default_effort(runs: Sequence[Run], frames: int | None = None, span: float =
     return Effort(frames or usual, span, models, follows_length=usual > 1 and frames is None and span == 1)
 
 
-def worker_memory(runs: Sequence[Run]) -> float:
-    """About the bytes that a process needs to load the runs."""
-    return _COPIES * sum((run.folder / member.weights).stat().st_size for run in runs for member in run.members)
-
-
 def ensemble_calibration(runs: Sequence[Run]) -> Calibration | None:
     return Calibration.mean([run.calibration for run in runs], [run.share for run in runs])
 
@@ -70,15 +64,20 @@ def ensemble_mean(scores: np.ndarray, models: Sequence[float]) -> np.ndarray:
 class Predictor:
     """The models of one or more runs, loaded in this process. `facetell.load` returns one."""
 
-    def __init__(self, runs: Sequence[Run], runtime: str, threads: int) -> None:
+    def __init__(
+        self, runs: Sequence[Run], runtime: str, threads: int, load: Callable[[Run, Member, int], Network] | None = None
+    ) -> None:
+        """`load` gives networks that run elsewhere."""
+        load = load or (lambda run, member, _: load_network(run, member, runtime, threads))
         self.runs = runs
         self.threads = threads
-        self._viewers = [run.task.viewer(run.folder) for run in runs]
+        with using_gpu(runtime == "cuda"):
+            self._viewers = [run.task.viewer(run.folder) for run in runs]
         # Every run's first model comes before any second one, so that a shortened ensemble stays varied.
         turns = sorted((turn, number) for number, run in enumerate(runs) for turn in range(len(run.members)))
         members = [(number, runs[number].members[turn]) for turn, number in turns]
         self._models = [
-            Model(run, each.fold, load_network(runs[run], each, runtime, threads), each.has_novelty, each.spread)
+            Model(run, each.fold, load(runs[run], each, threads), each.has_novelty, each.spread)
             for run, each in members
         ]
 

@@ -1,7 +1,6 @@
 """Run a stored network: ONNX Runtime on a CPU, torch in half precision on a GPU."""
 
 import logging
-from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -24,8 +23,8 @@ else:
 log = logging.getLogger(__name__)
 
 WEIGHTS_LOCATION = "weights"  # what a graph calls the safetensors file, whatever that is named on disk
-# How far an output may be from the reference, absolute and relative. Half precision keeps three digits a layer.
-_TOLERANCES = {"onnx": 2e-3, "torch": 2e-3, "cuda": 0.1}
+# How far an output may be from the reference, absolute and relative. A GPU multiplies with fewer digits.
+_TOLERANCES = {"onnx": 2e-3, "torch": 2e-3, "cuda": 0.02}
 
 
 def choose_runtime(name: str) -> str:
@@ -51,32 +50,41 @@ def reference_picture(width: int, height: int) -> np.ndarray:
 
 def load_network(run: Run, member: Member, runtime: str, threads: int) -> Network:
     """Load one model, and check that it still computes what it did when it was trained."""
-    if runtime == "onnx":
-        return _checked(run, member, runtime, threads)
+    may_fall_back = runtime == "cuda" or (runtime == "torch" and "network" in run.own)
+    if may_fall_back and find_spec("onnxruntime"):
+        return load_in_torch(run, member, runtime) or load_checked(run, member, "onnx", threads)
+    return load_checked(run, member, runtime, threads)
+
+
+def load_in_torch(run: Run, member: Member, runtime: str) -> Any:
+    """The `TorchNetwork`, or None after a loud line."""
     try:
-        if "network" in run.own and not member.operations:
-            raise FacetellError("its own network is stored as an ONNX graph alone")
-        return _checked(run, member, runtime, threads)
+        return load_checked(run, member, runtime, 1)
     except Exception as error:  # such as CUDA's, or a timm that lacks the encoder
-        if not (find_spec("onnxruntime") and (runtime == "cuda" or "network" in run.own)):
-            raise
         log.error("%s cannot run in %s, and FALLS BACK to ONNX Runtime on the CPU: %s", member.weights, runtime, error)
-    return _checked(run, member, "onnx", threads)
+        return None
 
 
-def _checked(run: Run, member: Member, runtime: str, threads: int) -> Network:
+def load_checked(run: Run, member: Member, runtime: str, threads: int) -> Network:
     weights = run.folder / member.weights
     network: Any
     if runtime == "onnx":
         network = OnnxNetwork(run.folder / member.graph, weights, threads)
+    elif "network" in run.own and not member.operations:
+        raise FacetellError(f"{weights}: its own network is stored as an ONNX graph alone")
     else:
         network = torch_network.TorchNetwork(run, member, "cuda" if runtime == "cuda" else "cpu")
-    picture, tolerance = reference_picture(*run.task.shape), _TOLERANCES[runtime]
-    agrees = partial(np.allclose, b=member.reference, rtol=tolerance, atol=tolerance)
-    if runtime == "cuda" and not agrees(network(picture)[0]):
+    picture = reference_picture(*run.task.shape)
+
+    def agrees(output: np.ndarray, tolerance: float) -> bool:
+        return np.allclose(output, member.reference, rtol=tolerance, atol=tolerance)
+
+    if runtime == "cuda":
+        if agrees(network(picture)[0], run.task.half_tolerance):
+            return network
         log.warning("%s loses too much in half precision, and runs in full precision", weights)
         network.half = False
-    if not agrees(output := network(picture)[0]):
+    if not agrees(output := network(picture)[0], _TOLERANCES[runtime]):
         raise FacetellError(
             f"{weights}: gives {output.tolist()} in the {runtime} runtime where training gave {member.reference}. "
             "A library version has changed the numbers: install the ones used in training, or try another --runtime"

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from statistics import mean
 from typing import TYPE_CHECKING, Any
@@ -15,13 +15,13 @@ from facetell import defaults
 from facetell.engine.data.inventory import LeftOut
 from facetell.engine.data.items import find_items
 from facetell.engine.inference.budget import Job, TimeBudget
+from facetell.engine.inference.pool import model_workers
 from facetell.engine.inference.predictor import (
     Prediction,
     Predictor,
     check_ensemble,
     default_effort,
     ensemble_calibration,
-    worker_memory,
 )
 from facetell.engine.inference.results import Result, Results, SubmissionFiles
 from facetell.engine.inference.runtime import choose_runtime
@@ -120,8 +120,7 @@ def submit(
     reused = len(results.by_item)
 
     budget = TimeBudget(results, effort, deadline, timeout)
-    pool = Workers(partial(_start_worker, runs, runtime), budget.most_jobs, workers, worker_memory(runs))
-    answer_all(results, budget, pool, files)
+    answer_all(results, budget, model_workers(_start_worker, [runs], runtime, budget.most_jobs, workers), files)
     if not results.statuses()["ok"]:
         if files:
             files.update(results)
@@ -134,10 +133,12 @@ def submit(
     return Summary(results, left_out, files, reused, time.monotonic() - began)
 
 
-def answer_all(results: Results, budget: TimeBudget, pool: Workers, files: SubmissionFiles | None) -> None:
+def answer_all(
+    results: Results, budget: TimeBudget, workers: AbstractContextManager[Workers], files: SubmissionFiles | None
+) -> None:
     """Whatever goes wrong, the answers so far reach the disk."""
     try:
-        with pool:
+        with workers as pool:
             _keep_busy(results, budget, pool, files)
         results.merge()
         results.unanswered = Result("out_of_time", "the budget ran out before its turn")
@@ -165,8 +166,7 @@ def _keep_busy(results: Results, budget: TimeBudget, pool: Workers, files: Submi
                 files.update(results, only_if_due=True)
 
 
-def _start_worker(runs: Sequence[Run], runtime: str, threads: int) -> Callable[[Job], Prediction]:
-    predictor = Predictor(runs, runtime, threads)
+def _start_worker(predictor: Predictor) -> Callable[[Job], Prediction]:
     return lambda job: predictor.score(job.item, job.effort)
 
 

@@ -33,10 +33,15 @@ class TorchNetwork:
         self.module = stored_module(run, member).to(device, memory_format=torch.channels_last)
 
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
-        half = torch.autocast(self._device, torch.float16, enabled=self.half)
+        outputs = self._outputs(pixels, self.half)
+        if self.half and (overflowed := ~np.isfinite(outputs).all(axis=1)).any():
+            outputs[overflowed] = self._outputs(pixels[overflowed], half=False)
+        return outputs
+
+    def _outputs(self, pixels: np.ndarray, half: bool) -> np.ndarray:
         while True:
             try:
-                with torch.inference_mode(), half:
+                with torch.inference_mode(), torch.autocast(self._device, torch.float16, enabled=half):
                     batches = torch.from_numpy(pixels).split(self.batch_size)
                     return torch.cat([self.module(batch.to(self._device)) for batch in batches]).float().cpu().numpy()
             except torch.OutOfMemoryError:

@@ -20,7 +20,8 @@ from facetell.files import copy, sha256, write_json, writing
 from facetell.outputs import check_folder, claim_folder
 from facetell.version import __version__
 
-_PACKAGES = ("av", "cloudpickle", "loky", "onnxruntime", "pi-heif")  # what the engine needs beyond Kaggle's image
+# What the engine needs beyond Kaggle's image, whose timm may lack a run's encoder.
+_PACKAGES = ("av", "cloudpickle", "loky", "onnxruntime", "pi-heif", "timm")
 _KERNEL = Path(__file__).parent
 _DATASET_FILE = "dataset-metadata.json"
 _KERNEL_FILE = "kernel-metadata.json"

@@ -39,7 +39,7 @@ _START_TIMEOUT = 600.0
 _START_TRIES = 3
 _NEWS_EVERY = 1.0  # seconds
 _TRACKERS: list[Any] = [vars(module)["_resource_tracker"] for module in (loky_tracker, resource_tracker)]
-_WORKERS_PER_GPU = 6  # each holds its own copy of the models there
+_WORKERS_PER_GPU = 6  # each holds a CUDA context there
 
 
 class _Reply(NamedTuple):
@@ -64,7 +64,7 @@ class Outcome:
 class _Slot:
     """One process, in an executor of its own so that its death breaks no other job."""
 
-    gpu: str | None
+    gpu: str
     executor: ProcessPoolExecutor | None = None
     future: Future | None = None
     job: Any = None  # None while it starts up
@@ -80,14 +80,17 @@ class _Slot:
 class Workers:
     """A context manager. Workers are started afresh, never forked, and do not run the caller's script again."""
 
-    def __init__(self, start: Start, jobs: int, count: int | None = None, memory: float = 0) -> None:
-        """`memory` is the bytes that each needs for its models, which may leave room for fewer than one a core."""
+    def __init__(
+        self, start: Start, jobs: int, count: int | None = None, memory: float = 0, gpus: bool = False
+    ) -> None:
+        """`memory` is the bytes that each needs for its models. With `gpus` each sees one GPU, and otherwise none."""
         check_worker_count(count)
-        gpus = _gpu_names()
-        count = min(jobs, count) if count else min(worker_count(jobs), max(1, int(free_memory() / max(memory, 1))))
+        names = gpu_names() if gpus else []
+        room = min(max(1, int(free_memory() / max(memory, 1))), _WORKERS_PER_GPU * len(names) or jobs)
+        count = min(jobs, count) if count else min(worker_count(jobs), room)
         self._threads = max(1, core_count() // max(count, 1))
         self._start = partial(start, self._threads)
-        self._slots = [_Slot(gpus[number % len(gpus)] if gpus else None) for number in range(count)]
+        self._slots = [_Slot(names[number % len(names)] if names else "") for number in range(count)]
         self._ever_started = False
         self._crashes: set[str] = set()  # whose traceback has been shown
 
@@ -98,14 +101,17 @@ class Workers:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for slot in self._slots:
-            _stop(slot)
-            slot.executor = slot.future = None
+        self.stop()
         # Starting workers starts these helper processes. They ignore Jupyter's request to stop, which then waits.
         if "ipykernel" in sys.modules:
             gc.collect()  # the executors' semaphores, which they track
             for tracker in self._own_trackers:
                 tracker._stop()
+
+    def stop(self) -> None:
+        for slot in self._slots:
+            _stop(slot)
+            slot.executor = slot.future = None
 
     def __len__(self) -> int:
         return len(self._slots)
@@ -182,8 +188,7 @@ class Workers:
         limits = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM")
         environment = dict.fromkeys(limits, str(self._threads))
         environment["LOKY_MAX_MEMORY_LEAK_SIZE"] = str(_MOST_GROWTH)
-        if slot.gpu is not None:
-            environment["CUDA_VISIBLE_DEVICES"] = slot.gpu
+        environment["CUDA_VISIBLE_DEVICES"] = slot.gpu
         slot.executor = ProcessPoolExecutor(
             1, initializer=_set_up_worker, initargs=(self._start, os.getpid(), slot.pipe[1]), env=environment
         )
@@ -198,10 +203,10 @@ def check_worker_count(count: int | None) -> None:
 
 def worker_count(jobs: int) -> int:
     """One a core: decoding, detection and the network then overlap across files, with nothing to pass around."""
-    return min(jobs, core_count(), _WORKERS_PER_GPU * len(_gpu_names()) or jobs)
+    return min(jobs, core_count())
 
 
-def _gpu_names() -> list[str]:
+def gpu_names() -> list[str]:
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     names = [visible.split(",")[number] if visible else str(number) for number in range(gpu_count())]
     place, neighbours = ranks.on_this_machine()

@@ -13,11 +13,12 @@ from facetell.engine.data.inventory import LeftOut
 from facetell.engine.data.items import find_items, read_listing
 from facetell.engine.data.submission import SubmissionRows
 from facetell.engine.inference.budget import TimeBudget
-from facetell.engine.inference.predictor import check_ensemble, default_effort, ensemble_calibration, worker_memory
+from facetell.engine.inference.pool import model_workers
+from facetell.engine.inference.predictor import check_ensemble, default_effort, ensemble_calibration
 from facetell.engine.inference.results import Result, Results, Row, SubmissionFiles
 from facetell.engine.inference.runtime import choose_runtime
 from facetell.engine.inference.submit import Summary, answer_all
-from facetell.engine.parallel.workers import Workers, check_worker_count
+from facetell.engine.parallel.workers import check_worker_count
 from facetell.engine.reports.page import clock, write_page
 from facetell.engine.reports.triage import PAGES_FOLDER, Examiner, Models, Triage
 from facetell.errors import named
@@ -55,8 +56,8 @@ def scan(
     files.start(results)
     left_out.report(files.side["skipped"])
     reused, budget = len(results.by_item), TimeBudget(results, effort, deadline, timeout)
-    start = partial(Examiner, models, out.absolute(), identity, runtime)
-    answer_all(results, budget, Workers(start, budget.most_jobs, workers, worker_memory(runs)), files)
+    start = partial(Examiner, list(models), out.absolute(), identity)
+    answer_all(results, budget, model_workers(start, list(models.values()), runtime, budget.most_jobs, workers), files)
     files.finish(results, left_out)
     return Summary(results, left_out, files, reused, time.monotonic() - began)
 

@@ -1,7 +1,7 @@
 """What a scan does with one file: every model's answer from one decoding, a page and a thumbnail."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -31,11 +31,11 @@ Models = Mapping[str, Sequence[Run]]  # by the name of their column. Each is a r
 class FileAnswer(Answer):
     """Each of the `models`' answers for a file. `probability` is the highest of theirs that it is not genuine."""
 
-    probability: float | None
-    verdict: str
-    page: str | None
-    thumbnail: str | None
-    models: Mapping[str, Mapping[str, Any]]
+    probability: float | None = None
+    verdict: str = INCONCLUSIVE
+    page: str | None = None
+    thumbnail: str | None = None
+    models: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 
     def record(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("probability", "verdict", "page", "thumbnail", "models")}
@@ -56,7 +56,7 @@ class Triage(Task):
         return np.empty(0)
 
     def answer(self, score: np.ndarray) -> FileAnswer:
-        return FileAnswer(None, INCONCLUSIVE, None, None, {})
+        return FileAnswer()
 
     def conclude(
         self, score: np.ndarray, novelty: float, evidence: Mapping[str, Any], calibration: Calibration | None
@@ -73,8 +73,8 @@ class Triage(Task):
 class Examiner:
     """A worker's handler. `identity` stands for the models, so that another scan's pages are never taken for these."""
 
-    def __init__(self, models: Models, folder: Path, identity: str, runtime: str, threads: int) -> None:
-        self._predictors = {name: Predictor(runs, runtime, threads) for name, runs in models.items()}
+    def __init__(self, names: Sequence[str], folder: Path, identity: str, *predictors: Predictor) -> None:
+        self._predictors = dict(zip(names, predictors, strict=True))
         self._folder, self._identity = folder, identity
 
     def __call__(self, job: Job) -> Prediction:

@@ -1,14 +1,21 @@
 """Training batches that depend on the seed, the epoch and the sample alone: not on workers, nor on a resume."""
 
 import copy
+import pickle
+import weakref
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from functools import cached_property
+from multiprocessing.reduction import ForkingPickler
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, cast
 
+import cloudpickle
 import cv2
 import numpy as np
 import pandas as pd
 from loky.backend import get_context
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader, Dataset, default_collate
 
 from facetell.engine.task import Draw, Task
 from facetell.engine.training.own import augmented
@@ -78,7 +85,8 @@ def in_order(samples: int, batch_size: int) -> list[list[Key]]:
 
 def loader(samples: Samples, keys: Iterable[list[Key]], workers: int, pinned: bool = False) -> DataLoader:
     return DataLoader(
-        samples,
+        _ThroughFile(samples) if workers else samples,
+        collate_fn=_SharedBatch if workers else None,
         batch_sampler=keys,
         num_workers=workers,
         pin_memory=pinned,
@@ -87,6 +95,32 @@ def loader(samples: Samples, keys: Iterable[list[Key]], workers: int, pinned: bo
         # A fork can deadlock with OpenCV's threads or CUDA, and a plain spawn would run the user's script again.
         multiprocessing_context=get_context("loky") if workers else None,
     )
+
+
+class _ThroughFile(Dataset):
+    """Sent down a pipe, the samples would hold each loader's start up until the one before it had imported torch."""
+
+    def __init__(self, samples: Samples) -> None:
+        weakref.finalize(self, (folder := TemporaryDirectory(prefix="facetell-")).cleanup)
+        self._file = Path(folder.name, "samples")
+        self._file.write_bytes(cloudpickle.dumps(samples))
+
+    @cached_property
+    def _samples(self) -> Samples:
+        return cast(Samples, pickle.loads(self._file.read_bytes()))
+
+    def __getitem__(self, key: Key) -> dict[str, np.ndarray]:
+        return self._samples[key]
+
+
+class _SharedBatch:
+    """Arrives as a plain batch. loky's queues lack torch's way of passing tensors through shared memory."""
+
+    def __init__(self, samples: list[dict[str, np.ndarray]]) -> None:
+        self._batch = default_collate(samples)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickle.loads, (bytes(ForkingPickler.dumps(self._batch)),)
 
 
 def _use_one_thread(_: int) -> None:

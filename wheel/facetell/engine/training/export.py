@@ -24,11 +24,14 @@ from facetell.models.operations import list_operations
 log = logging.getLogger(__name__)
 
 
-def save_tensors(path: Path, tensors: dict[str, Tensor], metadata: dict[str, str] | None = None) -> None:
+def copied(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
+
+
+def write_tensors(path: Path, tensors: dict[str, Tensor], metadata: dict[str, str] | None = None) -> None:
     with atomic(path) as scratch:
-        copies = {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
         try:
-            save_file(copies, scratch, metadata)
+            save_file(tensors, scratch, metadata)
         except SafetensorError as error:  # how it reports a full disk
             raise FacetellError(f"{path}: {error}") from None
         scratch.chmod(path.parent.stat().st_mode & 0o666)  # safetensors leaves its files readable by the owner alone
@@ -48,9 +51,9 @@ def export(run: Run, name: str, familiar: Familiar, model: nn.Module, fold: int,
     member = Member(fold, seed, f"{name}.safetensors", f"{name}.onnx", extras_file, reference, groups)
     if familiar.spread is not None:
         member = replace(member, has_novelty=True, spread=familiar.spread)
-    save_tensors(run.folder / member.weights, network.state_dict())
+    write_tensors(run.folder / member.weights, copied(network.state_dict()))
     if member.extras:
-        save_tensors(run.folder / member.extras, extras)
+        write_tensors(run.folder / member.extras, copied(extras))
     graph = _trace(network, picture)
     _point_into_weights(graph, run.folder / member.weights)
     with atomic(run.folder / member.graph) as scratch:

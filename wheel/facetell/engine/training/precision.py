@@ -1,4 +1,4 @@
-"""Whether a CPU trains a network faster in bfloat16. That depends on both, so it is measured."""
+"""The precision to train in. Whether bfloat16 is faster depends on the CPU and the network, so it is measured."""
 
 import copy
 import logging
@@ -10,12 +10,21 @@ from torch.utils.data import default_collate
 
 from facetell.engine.task import Task
 from facetell.engine.training.batches import Samples
+from facetell.engine.training.checkpoint import State
 
 log = logging.getLogger(__name__)
 
 _PROBE_SAMPLES = 8
 _WORTH_TIMING = 5e5  # parameters. Smaller networks gain nothing, and their timings are mostly noise.
 _CLEARLY_FASTER = 0.87
+
+
+def training_dtype(device: torch.device, state: State) -> torch.dtype:
+    if device.type != "cuda":
+        return torch.bfloat16 if state.bfloat16 else torch.float32
+    if torch.cuda.is_bf16_supported(including_emulation=False):
+        return torch.bfloat16
+    return torch.float32 if state.overflowed else torch.float16
 
 
 def bfloat16_is_faster(task: Task, model: nn.Module, samples: Samples) -> bool:

@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Sequence
-from statistics import fmean
 
 from facetell import ranks
 from facetell.engine.settings import Training
@@ -29,7 +28,7 @@ class Schedule:
         return learning_rate(self._training, self._state.progress, losses)
 
     def end_step(self, batches: int) -> None:
-        """Collective. Every rank takes the leader's progress and the mean loss, so that all take the same steps."""
+        """Collective. Every rank takes the leader's progress, so that all take the same steps."""
         state, now = self._state, time.monotonic()
         seconds, is_first = now - self._started, math.isinf(self._fastest_batch)
         self._fastest_batch = min(self._fastest_batch, seconds / batches)
@@ -38,9 +37,7 @@ class Schedule:
         state.seconds += seconds
         steps_left = math.ceil((self._batches - state.batch) / self._training.accumulate)
         state.progress = advance(state.progress, steps_left, seconds, self._deadline - now - last_scoring)
-        states = ranks.gathered(state)
-        state.progress = states[0].progress
-        state.sums = {name: fmean(other.sums[name] for other in states) for name in state.sums}
+        state.progress = ranks.gathered(state.progress)[0]
 
 
 def learning_rate(training: Training, progress: float, losses: Sequence[float]) -> float:

@@ -1,5 +1,6 @@
 """Train a run: a model for each fold and seed, picking up where an earlier attempt stopped."""
 
+import gc
 import logging
 import math
 import time
@@ -139,6 +140,9 @@ class Trainer:
             if extra is not None:
                 added.append(without_leaks(extra, table[(table["fold"] == fold) & task.training.holds_out]))
             run = self._fit_model(run, table, added, fold, seed, share_of_time(self.deadline, len(due) - turn))
+            if torch.cuda.is_initialized():  # the next model, or a model process, needs the room
+                gc.collect()
+                torch.cuda.empty_cache()
         if math.isfinite(self.deadline) and (late := time.monotonic() - self.deadline) > 1:
             log.warning(
                 "The budget was %.0f s too short even for preparing, a step of each model and storing them", late

@@ -11,9 +11,9 @@ import pandas as pd
 
 from facetell import defaults, ranks
 from facetell.engine.data.items import Item
-from facetell.engine.inference.predictor import Model, Predictor, default_effort, worker_memory
+from facetell.engine.inference.pool import model_workers
+from facetell.engine.inference.predictor import Model, Predictor, default_effort
 from facetell.engine.parallel.journal import Journal
-from facetell.engine.parallel.workers import Workers
 from facetell.engine.run import NO_FOLD, Run
 from facetell.errors import FINAL_STATUSES, FacetellError, ItemError
 from facetell.files import fingerprint, stamp
@@ -92,9 +92,7 @@ def evaluate(
     def compute(done: Container[str]) -> Iterator[tuple[str, Scores]]:
         left = [job._replace(keys={run: key for run, key in job.keys.items() if key not in done}) for job in jobs]
         due = ranks.own([job for job in left if job.keys])
-        with Workers(
-            partial(_start_worker, runs, conditions, runtime), len(due), count, worker_memory(runs)
-        ) as workers:
+        with model_workers(partial(_start_worker, conditions), [runs], runtime, len(due), count) as workers:
             outcomes = workers.map(due, defaults.TIMEOUT * len(conditions))
             for outcome in progress("validating", len(jobs), outcomes, initial=len(jobs) - len(due), unit="item"):
                 if outcome.status == "error":
@@ -116,11 +114,7 @@ def evaluate(
     return Evaluation(table, conditions, scores[..., :-1], scores[..., -1], failures)
 
 
-def _start_worker(
-    runs: Sequence[Run], conditions: Sequence[Condition], runtime: str, threads: int
-) -> Callable[[_Job], dict[int, Scores]]:
-    predictor = Predictor(runs, runtime, threads)
-
+def _start_worker(conditions: Sequence[Condition], predictor: Predictor) -> Callable[[_Job], dict[int, Scores]]:
     def answer(job: _Job) -> dict[int, Scores]:
         def held_it_out(model: Model) -> bool:
             return model.run in job.keys and (job.fold in (None, model.fold) or model.fold == NO_FOLD)
@@ -128,7 +122,7 @@ def _start_worker(
         scores: dict[int, Scores] = {run: [] for run in job.keys}
         is_video = not is_picture(job.item.path)
         for condition in conditions:
-            effort = default_effort(runs, condition.frames)
+            effort = default_effort(predictor.runs, condition.frames)
             damage = condition.damage(job.id, is_video)
             try:
                 by_run = predictor.score(job.item, effort, damage=damage, only=held_it_out).by_run

@@ -78,6 +78,10 @@ class Faces:
         return Faces(np.sort(corners, axis=1).reshape(-1, 4), self.scores, points)
 
 
+def runs_in_torch(detector: str | None) -> bool:
+    return detector in ("retinaface", "mtcnn")
+
+
 def default_detector() -> str:
     """YuNet if its weights can be had, else MTCNN, which needs no download."""
     try:

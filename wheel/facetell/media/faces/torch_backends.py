@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from facetell.lazy import LazyModule
-from facetell.machine import keep_torch_usable_after_fork
+from facetell.machine import keep_torch_usable_after_fork, torch_device
 from facetell.media.faces.weights import WEIGHTS
 from facetell.media.faces.yunet import ROW
 from facetell.models.retinaface import RetinaFaceNet
@@ -23,7 +23,7 @@ class RetinaFace:
 
     def __init__(self, folder: Path | None) -> None:
         keep_torch_usable_after_fork()
-        self._device = "cuda" if torch.cuda.is_available() else "cpu"
+        self._device = torch_device()
         published = torch.load(WEIGHTS["retinaface"].find(folder), map_location="cpu", weights_only=True)
         self._network = RetinaFaceNet.from_published(published).eval().to(self._device)
 
@@ -42,9 +42,7 @@ class Mtcnn:
 
     def __init__(self, folder: Path | None) -> None:
         keep_torch_usable_after_fork()
-        self._network = facenet.MTCNN(
-            min_face_size=self._SMALLEST_FACE, device="cuda" if torch.cuda.is_available() else "cpu"
-        )
+        self._network = facenet.MTCNN(min_face_size=self._SMALLEST_FACE, device=torch_device())
 
     def __call__(self, pictures: Sequence[np.ndarray], threshold: float) -> list[np.ndarray]:
         if min(pictures[0].shape[:2]) <= self._SMALLEST_FACE:

@@ -18,6 +18,7 @@ from facetell.media.pictures.images import Picture
 from facetell.media.video.reader import Length
 from facetell.progress import report_progress
 from facetell.tasks.deepfake.album import Album
+from facetell.tasks.deepfake.answer import probability_of
 from facetell.tasks.deepfake.faces import cut_face
 from facetell.tasks.deepfake.footage import Footage
 from facetell.tasks.deepfake.pooling import Series, most_suspect
@@ -26,7 +27,9 @@ from facetell.tasks.deepfake.settings import DeepfakeSettings
 FRAME_RATE = 3.0  # frames a second of a long video, so that a second's presence gives three
 _SMALLEST_SCORED = 12  # pixels across a face
 _SMALLEST_JUDGED = 40  # below which its score is only used for want of any other
-CLEAR = 2.5  # a logit this far from 0 at both ends of a gap spares the frames between
+CLEAR = 2.5  # a logit this far from 0 spares the frames between two such faces, and an ensemble's other models
+AGREEING = 0.1  # a difference in probability that spares those frames too
+_LEAST_MODELS = 2
 _FACES_AT_ONCE = 128
 _MORE_FRAMES = (0.67, 1, 1.5, 2)  # times the default. More change an average very little.
 _FEW_FRAMES = 12
@@ -95,6 +98,7 @@ class Inquiry:
         self._path, self._panels, self._detector = footage.item.path, panels, panels[0].viewer.detector
         self._may_be_crops, self._is_video = not footage.is_video_file, length.frames > 1
         self._outputs: dict[int, np.ndarray] = {}  # by frame: (faces, panels, logit and novelty). NaN if not scored.
+        self._is_thorough = footage.sampling.frames > max(panel.task.frames for panel in panels)
         self._album = Album(length.seconds) if keep else None
         self.watch = Watch(self._detector, length, self._score, self._is_settled)
 
@@ -111,20 +115,34 @@ class Inquiry:
             some = due[start : start + _FACES_AT_ONCE]
             for number, panel in enumerate(self._panels):
                 pixels = [cut_face(panel.task, *face, self._may_be_crops) for face in some]
-                logits = np.mean([network(np.stack(pixels))[:, 0] for network in panel.networks], axis=0, dtype=float)
-                if not np.isfinite(logits).all():
-                    raise ItemError(self._path, "the network's output is not a number")
-                for (frame, _, face), *own in zip(some, logits, np.mean(panel.take_novelty(), axis=0), strict=True):
+                for (frame, _, face), own in zip(some, self._ask(panel, np.stack(pixels)), strict=True):
                     self._outputs[frame.index][face, number] = own
         for frame, seen in found:
             if self._album:
                 self._album.offer(frame, seen, self._outputs[frame.index][..., 0] @ self._shares)
 
+    def _ask(self, panel: Panel, pixels: np.ndarray) -> np.ndarray:
+        """Each face's mean logit and novelty over the models that were asked about it."""
+        sums, asked, due = np.zeros((len(pixels), 2)), np.zeros((len(pixels), 1)), np.arange(len(pixels))
+        for turn, network in enumerate(panel.networks, 1):
+            sums[due] += np.column_stack([network(pixels[due])[:, 0], *panel.take_novelty()])
+            asked[due] += 1
+            if turn >= _LEAST_MODELS and self._is_video and not self._is_thorough:
+                due = due[np.abs(sums[due, 0]) / turn < CLEAR]
+            if not due.size:
+                break
+        if not np.isfinite(sums[:, 0]).all():
+            raise ItemError(self._path, "the network's output is not a number")
+        return sums / asked
+
     def _is_settled(self, before: Picture, after: Picture) -> bool:
-        """Whether every face at both ends is clearly real, or every one clearly fake."""
-        logits = np.concatenate([self._outputs[frame.index][..., 0].ravel() for frame in (before, after)])
+        """Whether the faces at both ends are all clearly real, are all clearly fake, or score alike."""
+        ends = [self._outputs[frame.index][..., 0] for frame in (before, after)]
+        logits = np.concatenate(ends, axis=None)
         logits = logits[~np.isnan(logits)]
-        return bool((logits < -CLEAR).all() or (logits > CLEAR).all())
+        first, last = (np.sort(probability_of(own @ self._shares)) for own in ends)
+        is_steady = not (np.abs(first - last) > AGREEING).any() and ((first > 0.5) == (last > 0.5)).all()
+        return not self._is_thorough and bool(is_steady or (logits < -CLEAR).all() or (logits > CLEAR).all())
 
     def examination(self) -> Examination:
         timeline = self.watch.timeline()

@@ -20,7 +20,7 @@ from facetell.engine.settings import Detector
 from facetell.errors import FacetellError, ItemError, NoFaceError
 from facetell.files import fingerprint, stamp
 from facetell.lazy import LazyModule
-from facetell.media.faces.detector import FaceDetector, default_detector
+from facetell.media.faces.detector import FaceDetector, default_detector, runs_in_torch
 from facetell.media.faces.search import find_faces
 from facetell.media.pictures.formats import is_picture
 from facetell.media.pictures.images import centre_square, read_image
@@ -278,7 +278,8 @@ def _extract(table: pd.DataFrame, cache: Cache, count: int | None) -> dict[Path,
     # Originals first: their fakes reuse their boxes.
     turns = [ranks.own([job for job in jobs if bool(job.original) == is_fake]) for is_fake in (False, True)]
     start, own = partial(Extractor, cache.detector, cache.frames, cache.margin), sum(map(len, turns))
-    with Workers(start, max(map(len, turns)), count) as workers, progress("finding faces", own, unit="file") as bar:
+    pool = Workers(start, max(map(len, turns)), count, gpus=runs_in_torch(cache.detector))
+    with pool as workers, progress("finding faces", own, unit="file") as bar:
         for turn in turns:
             for outcome in workers.map(turn, defaults.TIMEOUT):
                 if outcome.status == "error":

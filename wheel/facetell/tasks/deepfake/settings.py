@@ -12,9 +12,7 @@ from facetell.engine.settings import Detector, Offset, Side, Training
 _PUBLISHED: dict[str, Any] = {
     "stride": None,
     "bound": None,
-    "patch": 1.0,
     "pairs": False,
-    "self_blend": 0.0,
     "mask_weight": 1.0,
 }
 _DFDC_B4 = {
@@ -22,6 +20,7 @@ _DFDC_B4 = {
     "encoder": "tf_efficientnet_b4.ns_jft_in1k",
     "size": 320,
     "detector": "retinaface",
+    "augment": "heavy",
     "training": Training(
         epochs=20, batch_size=24, optimizer="radam", learning_rate=2e-4, weight_decay=0, schedule="plateau"
     ),
@@ -35,6 +34,7 @@ RECIPES: dict[str, dict[str, Any]] = {
     "large": {
         "encoder": "tf_efficientnetv2_s.in21k_ft_in1k",
         "size": 336,
+        "augment": "heavy",
         "training": Training(epochs=20, batch_size=32, optimizer="muon", learning_rate=5e-4, weight_decay=0.1),
     },
     "dino-norms": {
@@ -94,7 +94,6 @@ class DeepfakeSettings(Classifier):
 
     encoder: str = "tf_efficientnetv2_b0.in1k"
     stride: PositiveInt | None = 16
-    size: Side = 192
     bound: PositiveFloat | None = 6.0
     training: Training = Training(samples=30_000, batch_size=16, optimizer="muon", weight_decay=0.1)
     frames: PositiveInt = 30
@@ -107,9 +106,9 @@ class DeepfakeSettings(Classifier):
     offset: Offset = (0.0, 0.0)
     aligned: bool = False
 
-    patch: Annotated[float, Field(ge=0.25, le=1)] = 2 / 3
+    patch: Annotated[float, Field(ge=0.25, le=1)] = 1.0
     pairs: bool = True
-    augment: Literal["heavy", "light", "flip"] = "heavy"
-    self_blend: Annotated[float, Field(ge=0, lt=1)] = 0.1
+    augment: Literal["heavy", "light", "flip"] = "light"
+    self_blend: Annotated[float, Field(ge=0, lt=1)] = 0.0
     trainable: Literal["all", "norms"] = "all"
     mask_weight: NonNegativeFloat | None = None

@@ -110,7 +110,7 @@ def face_rows(task: DeepfakeSettings, table: pd.DataFrame, augmented: bool) -> l
         target = extra[0].source.target
         if extra[0].others:
             rows += extra
-        elif target == 0 and task.self_blend:
+        elif target == 0:
             repeats = int(np.clip(round(_BLENDED_EXTRA * len(own) / len(extra)), 1, _MOST_REPEATS))
             rows += [
                 row._replace(weights=np.ones(2), self_blend=0.5, outliner=own[0].outliner) for row in extra

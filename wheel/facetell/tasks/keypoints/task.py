@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
+from contextvars import copy_context
 from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -36,6 +37,7 @@ class Keypoints(KeypointSettings):
     columns = ("Id", "Predicted")
     item_columns = ("box", "near")
     details_file = "points"
+    half_tolerance = 0.003  # of a window's side
     for_own_network = {"model": "regression"}  # noqa: RUF012
 
     @property
@@ -86,7 +88,9 @@ class Keypoints(KeypointSettings):
         return Scene.read(item, damage)
 
     def viewer(self, folder: Path) -> Callable[[Scene], FaceWindows]:
-        return partial(view_scene, task=self, detector=cache(partial(FaceDetector, self.detector, weights=folder)))
+        # Built on first use, since a given box needs none, and on the device that is allowed now.
+        detector = cache(partial(copy_context().run, FaceDetector, self.detector, weights=folder))
+        return partial(view_scene, task=self, detector=detector)
 
     def score(self, views: FaceWindows, network: Network) -> np.ndarray:
         return locate(self, views, network).ravel()
