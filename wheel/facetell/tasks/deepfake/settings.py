@@ -13,6 +13,7 @@ _PUBLISHED: dict[str, Any] = {
     "stride": None,
     "bound": None,
     "pairs": False,
+    "augment": "heavy",
     "mask_weight": 1.0,
 }
 _DFDC_B4 = {
@@ -20,7 +21,6 @@ _DFDC_B4 = {
     "encoder": "tf_efficientnet_b4.ns_jft_in1k",
     "size": 320,
     "detector": "retinaface",
-    "augment": "heavy",
     "training": Training(
         epochs=20, batch_size=24, optimizer="radam", learning_rate=2e-4, weight_decay=0, schedule="plateau"
     ),

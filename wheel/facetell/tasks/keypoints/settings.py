@@ -9,7 +9,8 @@ from facetell.engine.settings import Counts, Detector, Indices, Names, Share, Si
 from facetell.engine.task import Task
 from facetell.tasks.keypoints.layouts import LAYOUTS, OUTLINING
 
-_CLASSIC = {"occlusion": 0.0, "test_ops": 0.0}
+_BEFORE_0_4 = {"along_contour": 1.0}
+_CLASSIC = _BEFORE_0_4 | {"occlusion": 0.0, "test_ops": 0.0}
 _PLAIN = _CLASSIC | {"model": "plain", "frame": "picture"}
 
 RECIPES: dict[str, dict[str, Any]] = {
@@ -41,6 +42,7 @@ RECIPES: dict[str, dict[str, Any]] = {
     },
     # Small enough to learn the demo's faces from nothing, with nothing to download.
     "demo": {
+        **_BEFORE_0_4,
         "encoder": "test_resnet",
         "pretrained": False,
         "size": 64,
@@ -53,6 +55,7 @@ RECIPES: dict[str, dict[str, Any]] = {
 @dataclass(frozen=True, kw_only=True)
 class KeypointSettings(Task):
     recipes = RECIPES
+    former_defaults = _BEFORE_0_4
     inferred = ("mean", "std", "detector", "annotated", "point_names", "mirror", "eyes", "mean_shape", "mean_box")
 
     model: Literal["heatmap", "regression", "plain"] = "heatmap"
@@ -78,9 +81,11 @@ class KeypointSettings(Task):
 
     rotation: Annotated[float, Field(ge=0, le=180)] = 15
     occlusion: Share = 0.3
-    along_contour: Share = 1.0
+    along_contour: Share = 0.5
     test_ops: Share = 0.3
-    training: Training = Training(samples=80_000, batch_size=16, learning_rate=2e-3, weight_decay=0.05)
+    training: Training = Training(
+        samples=80_000, most_epochs=200, batch_size=16, optimizer="muon", learning_rate=2e-3, weight_decay=0.05
+    )
 
     @property
     def shape(self) -> tuple[int, int]:
