@@ -30,7 +30,8 @@ class Winner:
     def __init__(self, run, frames=None):
         self.run, self.frames = run, frames or run.task.frames
         self.detector = MTCNN(thresholds=[0.7, 0.8, 0.8])
-        self.network = eager(run)
+        self.networks = [eager(run, member) for member in run.members]
+        self.network = self.networks[0]
 
     def boxes(self, frame):
         boxes, _ = self.detector.detect(Image.fromarray(frame).resize((frame.shape[1] // 2, frame.shape[0] // 2)))
@@ -47,7 +48,10 @@ class Winner:
 
     @torch.inference_mode()
     def probabilities(self, faces):
-        return self.network(torch.from_numpy(np.stack(faces))).sigmoid().numpy()[:, 0] if faces else np.array([0.5])
+        if not faces:
+            return np.array([0.5])
+        batch = torch.from_numpy(np.stack(faces))
+        return np.mean([network(batch).sigmoid().numpy()[:, 0] for network in self.networks], axis=0)
 
     def crops(self, path):
         return self.faces(read_with_opencv(path, self.frames))

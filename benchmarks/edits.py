@@ -100,7 +100,9 @@ def score(out, run):
 def whole(clips, run):
     model, paths = facetell.load(run), sorted(clips.glob("*/*.mp4"))
     targets = np.array([path.parent.name == "fake" for path in paths])
-    ours = np.array([model.predict(path).probability for path in paths])
+    answers = [model.predict(path) for path in paths]
+    ours = np.array([answer.probability for answer in answers])
+    print(f"{np.mean([answer.evidence['counts']['frames'] for answer in answers]):.1f} frames a clip are scored")
     inference.CLEAR, inference.AGREEING = math.inf, -1  # so that no frame is spared
 
     def plain_mean(answer):

@@ -19,19 +19,25 @@ from benchmarks.clips import FRAMES, python, repeated, watch
 from facetell import tasks
 from facetell.engine.data.inventory import list_media
 from facetell.engine.data.items import Item
-from facetell.engine.inference.predictor import Predictor
+from facetell.engine.inference.predictor import Predictor, default_effort
 from facetell.engine.inference.submit import submit
 from facetell.engine.panel import Model, Panel
 from facetell.engine.parallel.workers import Workers
 from facetell.engine.task import Effort
-from facetell.machine import core_count
+from facetell.machine import core_count, processor_name
 
-CONTENDERS = {"yunet": ("yunet", 1.0), "mtcnn": ("mtcnn", 1.0), "hurried": ("yunet", 0.3)}  # the detector and span
+# The detector, the frames and the span. Given more frames than its run's own, facetell scores every one with every model.
+CONTENDERS = {
+    "default": ("yunet", None, 1.0),
+    "all": ("yunet", FRAMES, 1.0),
+    "mtcnn": ("mtcnn", None, 1.0),
+    "hurried": ("yunet", None, 0.3),
+}
 
 
 def open_run(folder, detector="yunet"):
     run = tasks.open_run(folder)
-    return replace(run, task=replace(run.task, detector=detector, margin=0.7), members=run.members[:1])
+    return replace(run, task=replace(run.task, detector=detector))
 
 
 def without_network(run):
@@ -47,13 +53,13 @@ def start_cropping(run, threads):
     )
 
 
-def time_facetell(run, stage, paths, span):
+def time_facetell(run, stage, paths, frames, span):
     started = time.perf_counter()
     if stage == "crops":
         with Workers(partial(start_cropping, run), len(paths)) as workers:
             statuses = [outcome.status for outcome in workers.map(paths, 300)]
     else:
-        statuses = list(submit([run], paths, effort=Effort(FRAMES, span, 1)).results.statuses())
+        statuses = list(submit([run], paths, effort=default_effort([run], frames, span)).results.statuses())
     assert set(statuses) == {"ok"}
     return time.perf_counter() - started
 
@@ -68,15 +74,15 @@ def time_winner(run, stage, paths):
 
 
 def compare(arguments, run, stage, contenders):
-    task, baseline = open_run(run).task, None
+    opened, baseline = open_run(run), None
     for contender in ("winner", *contenders):
         options = ["--clips", arguments.clips, "--only", contender, stage]
         process = python("benchmarks.pipeline", arguments.videos, run, *options, stdout=subprocess.PIPE)
         peak = max(watch(process)[1])
         seconds = float(process.stdout.read()) / arguments.clips
         baseline = baseline or seconds
-        what = "crops" if stage == "crops" else f"{task.encoder} at {task.size}"
-        print(f"{what:34} {contender:7} {seconds:.3f} s a clip  {baseline / seconds:5.2f}×  {peak:.2f} GB", flush=True)
+        what = "crops" if stage == "crops" else f"{len(opened.members)} of {opened.task.encoder} at {opened.task.size}"
+        print(f"{what:44} {contender:7} {seconds:.3f} s a clip  {baseline / seconds:5.2f}×  {peak:.2f} GB", flush=True)
 
 
 def largest_difference(videos, run):
@@ -98,10 +104,11 @@ def main():
             if contender == "winner":
                 print(time_winner(open_run(run), stage, paths))
             else:
-                detector, span = CONTENDERS[contender]
-                print(time_facetell(open_run(run, detector), stage, paths, span))
+                detector, *effort = CONTENDERS[contender]
+                print(time_facetell(open_run(run, detector), stage, paths, *effort))
         return
-    compare(arguments, arguments.runs[0], "crops", ("yunet", "mtcnn"))
+    print(f"{core_count()} core(s) of {processor_name()}")
+    compare(arguments, arguments.runs[0], "crops", ("default", "mtcnn"))
     for run in arguments.runs:
         compare(arguments, run, "predict", CONTENDERS)
         print(f"largest difference from eager torch: {largest_difference(arguments.videos, run):.1e}", flush=True)

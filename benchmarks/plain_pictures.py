@@ -19,8 +19,8 @@ from facetell.media.video.encode import write_video
 from facetell.tasks.attribution.inference import spread
 
 
-def eager(run):
-    module = stored_module(run, run.members[0])
+def eager(run, member=None):
+    module = stored_module(run, member or run.members[0])
     return getattr(module, "classifier", module)
 
 

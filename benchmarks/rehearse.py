@@ -3,6 +3,8 @@
 python -m benchmarks.rehearse VIDEOS RUN --work FOLDER
 python -m benchmarks.rehearse COMPETITION TASK --train METRIC --work FOLDER    (the training kernel first)
 
+A run is submitted in each runtime, with a timm that lacks its encoder and a GPU that fails.
+
 Needs Linux with `unshare` and `ip`, and uv (pip install uv). The environments in FOLDER take about 7 GB each.
 """
 
@@ -31,6 +33,14 @@ LAYOUTS = {
 }
 # New namespaces: the loopback alone, which Jupyter needs, and the inputs mounted read-only.
 SEALED = 'ip link set lo up && mount --bind -o ro "$0" "$0" && ! touch "$0/x" 2>/dev/null && exec "$@"'
+PRETENDED_GPU = """
+import ctypes.util, os
+os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0")
+ctypes.util.find_library = lambda name, find=ctypes.util.find_library: name == "cuda" or find(name)
+if os.environ["CUDA_VISIBLE_DEVICES"]:
+    import torch
+    torch.cuda.is_available, torch.cuda.device_count = lambda: True, lambda: 1
+"""
 BUDGET = "8h"  # ample on both sides, so that both spend the same effort
 
 
@@ -54,12 +64,24 @@ def execute(programs, notebook, root, **settings):
         check=True,
     )
     assert "not installed" not in notebook.with_suffix(".nbconvert.ipynb").read_text(), "ONNX Runtime was passed over"
+    return "FALLS BACK" in notebook.with_suffix(".nbconvert.ipynb").read_text()
 
 
-def submit(programs, root, kernel, model, scratch):
+def saboteurs(scratch, runtime):
+    """A folder that hides the image's timm behind one with no encoder, and for `cuda` claims a GPU that cannot work."""
+    (folder := scratch / f"saboteurs-{runtime}").mkdir()
+    (folder / "timm.py").write_text("raise ImportError('this timm knows no encoder')")
+    if runtime == "cuda":
+        (folder / "sitecustomize.py").write_text(PRETENDED_GPU)
+    return folder
+
+
+def submit(programs, root, kernel, model, scratch, runtime="auto"):
     """The largest difference between the kernel's submission and the checkout's."""
-    working = shutil.copytree(kernel, scratch / "submitting")
-    execute(programs, working / "submission.ipynb", root, FACETELL_BUDGET=BUDGET)
+    working = shutil.copytree(kernel, scratch / f"submitting-{runtime}")
+    settings = {"FACETELL_BUDGET": BUDGET, "FACETELL_RUNTIME": runtime, "PYTHONPATH": str(saboteurs(scratch, runtime))}
+    fell_back = execute(programs, working / "submission.ipynb", root, **settings)
+    assert fell_back == (runtime == "cuda"), f"falling back was {fell_back} in the runtime {runtime}"
     inputs, sample = facetell.find_test_data(root)
     facetell.submit(inputs, model, scratch / "expected.csv", sample=sample, budget=BUDGET)
     written, expected = (pd.read_csv(path) for path in (working / "submission.csv", scratch / "expected.csv"))
@@ -74,7 +96,9 @@ def from_a_run(programs, bundle, videos, layout, scratch):
     shutil.copytree(bundle.folder, root / layout[0])
     names = [path.name for path in shutil.copytree(videos, root / layout[1] / "test_videos").iterdir()]
     pd.DataFrame({"filename": names, "label": 0.5}).to_csv(root / layout[1] / "sample_submission.csv", index=False)
-    return submit(programs, root, bundle.kernel_folder, bundle.folder, scratch)
+    # With torch, the answers come through the model process.
+    runtimes = ("onnx", "torch", "cuda")
+    return max(submit(programs, root, bundle.kernel_folder, bundle.folder, scratch, own) for own in runtimes)
 
 
 def from_training(programs, bundle, competition, layout, scratch, metric):

@@ -9,10 +9,11 @@ from PIL import Image
 
 from facetell import FacetellError, tasks
 from facetell.engine.data.folds import assign_folds
+from facetell.engine.kaggle.conventions import find_in_mount
 from facetell.engine.training.batches import Samples
 from facetell.tasks.keypoints.data import list_faces, listed_items, points_of
 from facetell.tasks.keypoints.demo import face
-from facetell.tasks.keypoints.layouts import LAYOUTS
+from facetell.tasks.keypoints.layouts import LAYOUTS, mirror_by_names
 
 POINTS = [[9.5, 19.5], [29.5, 4.5]]
 PTS = "version: 1\nn_points:  2\n{\n10.5 20.5\n30.5 5.5\n}\n"
@@ -179,3 +180,27 @@ def test_coco_wflw_and_tables_of_pixels_give_the_same_points(tmp_path, monkeypat
             table = list_faces(source, test=False)
             np.testing.assert_array_equal(points_of(table), [gappy])
             assert np.array_equal(Image.open(table["path"].item()), gray)
+
+
+def test_a_lookup_table_picks_the_rows_and_keeps_them_in_the_picture(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    (tmp_path / "test.csv").write_text(f"ImageId,Image\n1,{'9 ' * 400}\n2,{'7 ' * 400}\n")
+    (tmp_path / "SampleSubmission.csv").write_text("RowId,Location\n1,0\n2,0\n3,0\n")
+    rows = "RowId,ImageId,FeatureName,Location\n2,1,left_eye_y\n1,2,right_eye_x\n3,2,right_eye_y\n"
+    (tmp_path / "IdLookupTable.csv").write_text(rows)
+    task = tasks.recipe("keypoints", settings={"annotated": 2, "point_names": "left_eye,right_eye"})
+    listing, sample = find_in_mount(tmp_path)
+    arguments = task.listed(listing), sample, None
+    lines = task.submission_rows(*arguments).lines([[1, 2, 3, 4], [5, 6, 7, 28]])
+    assert list(lines) == [["1", 7], ["2", 2], ["3", 20]]
+    (tmp_path / "IdLookupTable.csv").write_text(rows.replace("left_eye", "chin"))
+    with pytest.raises(FacetellError, match="line 2: the run knows no chin_y"):
+        task.submission_rows(*arguments)
+
+
+@pytest.mark.parametrize(
+    ("names", "mirror"),
+    [("left_eye nose eye_right eye_left right_eye", (4, 1, 3, 2, 0)), ("left_eye nose", ()), ("a b", ())],
+)
+def test_names_give_the_mirror_only_if_every_side_has_its_twin(names, mirror):
+    assert mirror_by_names(names.split()) == mirror

@@ -17,7 +17,7 @@ _HEADER_WITHIN = 20  # rows
 _MAX_BYTES = 2**30
 
 Columns = Sequence[Sequence[str]]  # each column's accepted names
-ID = ("id", "image_id")
+ID = ("id", "image_id", "imageid")
 PATH = ("path", "filepath", "file_path", "file", "filename", "file_name", "video", "image", "image_path")
 LABEL = ("label", "target", "class", "y")
 GROUP = ("group",)

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from facetell.engine.classifier import Classifier
-from facetell.engine.settings import Detector, Offset, Side, Training
+from facetell.engine.settings import Detector, Offset, Training
 
 # The published method: the whole encoder, single whole faces, and the mask loss.
 _PUBLISHED: dict[str, Any] = {

@@ -97,7 +97,7 @@ def _from_xml(file: Path) -> Iterator[Face]:
 
 
 def _from_csv(file: Path, corners: bool) -> Iterator[Face]:
-    records = read_records(file, [(*PATH, *_OTHER_PATHS)], [(*ID, "imageid"), (*GROUP, "person")])
+    records = read_records(file, [(*PATH, *_OTHER_PATHS)], [ID, (*GROUP, "person")])
     names = {line: row["path"] for line, row in records.items()}
     if holds_pixels(next(iter(names.values()))):
         paths, names = pixels_as_files(file, names), {line: f"line{line}" for line in names}
@@ -117,9 +117,7 @@ def _from_csv(file: Path, corners: bool) -> Iterator[Face]:
     point_names = () if numbered else tuple(re.sub(r"[ .]", "_", x.removesuffix("x")).rstrip("_") for x in xs)
     numeric = [*chain(*pairs), *box_columns]
     if unused := [
-        name
-        for name in header
-        if name and name not in (*numeric, *PATH, *_OTHER_PATHS, *ID, "imageid", *GROUP, "person")
+        name for name in header if name and name not in (*numeric, *PATH, *_OTHER_PATHS, *ID, *GROUP, "person")
     ]:
         log.warning("%s: not using the column(s) %s", file, named(unused))
     # 1,029 alone may be a thousand, and is refused. Beside 9,5 it is not.

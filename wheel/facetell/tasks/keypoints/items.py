@@ -1,17 +1,14 @@
-"""A face in a photo as an item, and the submission that has a numbered row for each coordinate."""
+"""A face in a photo, as an annotation and as an item."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import count
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from facetell.engine.data.items import Item, ItemsById
-from facetell.engine.data.submission import SubmissionRows, read_sample
-from facetell.engine.data.tables import whole_number
+from facetell.engine.data.items import Item
 from facetell.errors import FacetellError
 
 
@@ -54,29 +51,3 @@ class FaceItem(Item):
 
     box: Box | None = None  # the face, which then need not be found
     near: Box | None = None  # of the faces that are found, the one that is most like this
-
-
-@dataclass(frozen=True)
-class NumberedRows(SubmissionRows):
-    numbers: Sequence[str] | None = None  # the rows' ids, where a sample gives them
-
-    def lines(self, answers: Iterable[Sequence[Any]]) -> Iterator[list[Any]]:
-        return self.with_ids(self.numbers or count(), ([cell] for cells in answers for cell in cells))
-
-    @property
-    def answer_columns(self) -> list[str]:
-        return []
-
-
-def numbered_rows(items: ItemsById, sample: Path | None, columns: Sequence[str], per_face: int) -> NumberedRows:
-    """A sample has numbers for ids, so all that it can tell is whether the count is right."""
-    faces = [(name, item if isinstance(item, FaceItem) else FaceItem(item.path)) for name, item in items]
-    if sample is None:
-        return NumberedRows(columns, faces)
-    table = read_sample(sample, columns)
-    if len(table.rows) != per_face * len(faces):
-        raise FacetellError(f"{sample} has {len(table.rows)} rows, but {len(faces)} faces give {per_face} numbers each")
-    cells = list(zip(*table.rows.values(), strict=True))
-    id_column = max(range(len(cells)), key=lambda column: len(set(cells[column])))
-    faces = [(name, face if face.box else replace(face, near=ANYWHERE)) for name, face in faces]
-    return NumberedRows(table.header, faces, id_column, numbers=list(map(whole_number, cells[id_column])))

@@ -1,5 +1,7 @@
 """What is known of the usual ways to number a face's points."""
 
+import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 # So many points span the face, and can stand in for its box. Fewer are likely to be the eyes, nose and mouth alone.
@@ -20,6 +22,13 @@ def _mirror(count: int, *swaps: tuple[int, int, int, int]) -> tuple[int, ...]:
         for one, other in zip(range(first, last + 1), range(other_first, other_last + step, step), strict=True):
             mirror[one], mirror[other] = other, one
     return tuple(mirror)
+
+
+def mirror_by_names(names: Sequence[str]) -> tuple[int, ...]:
+    """For names such as left_eye and right_eye. Nothing unless some name a side, and each of those has its twin."""
+    others = {"left": "right", "right": "left"}
+    twins = [re.sub("left|right", lambda side: others[side[0]], name) for name in names]
+    return tuple(map(names.index, twins)) if twins != list(names) and set(twins) == set(names) else ()
 
 
 _IBUG_SWAPS = (

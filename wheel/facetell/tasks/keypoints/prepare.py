@@ -20,7 +20,7 @@ from facetell.media.pictures.photo import Photo
 from facetell.media.thumbnails import picture_thumbnails
 from facetell.tasks.keypoints.data import IMM_NAME, extent, list_faces, points_of
 from facetell.tasks.keypoints.inference import Scene
-from facetell.tasks.keypoints.layouts import LAYOUTS, OUTLINING, Layout
+from facetell.tasks.keypoints.layouts import LAYOUTS, OUTLINING, Layout, mirror_by_names
 from facetell.tasks.keypoints.settings import KeypointSettings
 
 _CONTEXT = 1.9  # times the network's window: room for the loosest box, shifted and turned
@@ -70,7 +70,7 @@ def with_cutouts(
 
 def _with_layout(task: KeypointSettings, count: int) -> KeypointSettings:
     layout = LAYOUTS.get(count, Layout())
-    mirror, eyes = task.mirror or layout.mirror, task.eyes or layout.eyes
+    mirror, eyes = task.mirror or layout.mirror or mirror_by_names(task.point_names), task.eyes or layout.eyes
     if mirror and not (sorted(mirror) == list(range(count)) == [mirror[point] for point in mirror]):
         raise FacetellError(f"mirror must pair up the points 0 to {count - 1}, each with its other side or itself")
     if eyes and (len(set(eyes)) != 2 or len(eyes) != 2 or max(eyes) >= count):

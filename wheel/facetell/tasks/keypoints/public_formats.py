@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-import pooch
 from PIL import Image
 
+from facetell.downloads import cache_folder
 from facetell.engine.data.inventory import is_picture_file
 from facetell.engine.data.locate import locate, portable
 from facetell.engine.data.tables import read_text, within_limit
@@ -64,7 +64,7 @@ def holds_pixels(cell: str) -> bool:
 
 def pixels_as_files(file: Path, cells: dict[int, str]) -> dict[int, Path]:
     """Each cell is a square gray picture. They are written to facetell's cache once, and named by their line."""
-    folder = Path(pooch.os_cache("facetell"), "pixels", sha256(file)[:24])
+    folder = cache_folder() / "pixels" / sha256(file)[:24]
     paths = {line: folder / f"line{line}.png" for line in cells}
     for line, cell in cells.items():
         if not paths[line].exists():

@@ -19,8 +19,9 @@ from facetell.lazy import lazy_modules
 from facetell.media.faces.detector import FaceDetector
 from facetell.media.ops import Damage
 from facetell.tasks.keypoints.inference import FaceWindows, Landmarks, Scene, locate, outline, view_scene
-from facetell.tasks.keypoints.items import Box, FaceItem, NumberedRows, numbered_rows
+from facetell.tasks.keypoints.items import Box, FaceItem
 from facetell.tasks.keypoints.settings import KeypointSettings
+from facetell.tasks.keypoints.submission import NumberedRows, numbered_rows
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -112,7 +113,7 @@ class Keypoints(KeypointSettings):
         return listing.listed_items(file, self.annotated)
 
     def submission_rows(self, items: ItemsById, sample: Path | None, left_out: LeftOut) -> NumberedRows:
-        return numbered_rows(items, sample, self.columns, len(self.mean_shape))
+        return numbered_rows(self, items, sample)
 
     def findings_type(self) -> type:
         return findings.PointFindings
