@@ -26,7 +26,7 @@ from facetell.engine.parallel.workers import Workers
 from facetell.engine.task import Effort
 from facetell.machine import core_count, processor_name
 
-# The detector, the frames and the span. Given more frames than its run's own, facetell scores every one with every model.
+# The detector, the frames and the span. With more frames than the run's own, every model scores every one.
 CONTENDERS = {
     "default": ("yunet", None, 1.0),
     "all": ("yunet", FRAMES, 1.0),

@@ -1,7 +1,6 @@
 """Progress bars that also suit a log file or a notebook, and word from inside one long file."""
 
 import sys
-import threading
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -13,7 +12,7 @@ listeners: list[Callable[[str], None]] = []  # of `report`. A worker passes it o
 
 
 class _Bar(tqdm):
-    _lock = threading.RLock()  # tqdm's own is a semaphore, which a worker leaks when it is stopped
+    """Tells a worker's parent too that the work is going on."""
 
     def display(self, *arguments: Any, **options: Any) -> Any:
         report(self.desc)

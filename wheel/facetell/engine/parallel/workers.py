@@ -22,6 +22,7 @@ from typing import Any, NamedTuple, Self
 
 from loky import BrokenProcessPool, ProcessPoolExecutor
 from loky.backend import resource_tracker as loky_tracker
+from tqdm import tqdm
 
 from facetell import progress, ranks
 from facetell.errors import FacetellError, ItemError
@@ -249,6 +250,7 @@ def _set_up_worker(start: Callable[[], Handler], parent: int, pipe: Connection) 
     _handler = cache(start)
     progress.listeners.append(lambda news: pipe.send(news[-80:]))  # so short that a kill cannot tear it
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
+    tqdm.set_lock(threading.RLock())  # its own is a semaphore, which a worker leaks when it is stopped
     keep_freed_memory()
     with suppress(OSError):  # when memory runs out, Linux is to kill a worker and not the parent
         Path("/proc/self/oom_score_adj").write_text("1000")
