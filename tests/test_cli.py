@@ -47,3 +47,11 @@ def test_morph(facetell, points_run, tmp_path):
     photos = points_run.folder.parent / "data/photos"
     facetell(f"morph {photos}/face000.png {photos}/face001.png --run {points_run.folder} --size 64 --seconds 0.2")
     assert (tmp_path / "morph.mp4").stat().st_size > 1000
+
+
+def test_check_tries_every_runtime_and_a_failure_is_a_finding(monkeypatch):
+    monkeypatch.setattr("facetell.checks.FACE", 0)
+    result = CliRunner().invoke(app, ["check"])
+    marks = {line[7:27].strip(): line.split()[0] for line in result.stdout.partition("\n\n")[2].splitlines()}
+    assert (result.exit_code, marks.pop("find faces"), set(marks.values())) == (1, "FAILED", {"ok"})
+    assert {"read video", "train on cpu", "predict in onnx", "predict in torch"} <= marks.keys()

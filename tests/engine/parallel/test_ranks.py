@@ -9,8 +9,10 @@ import pandas as pd
 import pytest
 import torch
 from safetensors.torch import load_file
+from torch import nn
 
 import facetell
+from facetell import ranks
 from facetell.engine.parallel.launch import launch
 from facetell.engine.run import Run
 from tests import toy
@@ -85,12 +87,22 @@ def test_the_cache_is_the_same(shared, trained):
     pd.testing.assert_frame_equal(*(pd.read_json(folder / "cache/index.json") for folder in (shared, trained)))
 
 
-def test_train_takes_several_processes_from_python(tmp_path):
+def test_train_takes_several_processes_and_own_parts_from_python(tmp_path):
     data = facetell.demo_data("attribution", out=tmp_path / "data")
     options = {"recipe": "demo", "settings": {"epochs": 1, "batch_size": 3}, "folds": [0], "processes": 2}
     with pytest.raises(facetell.FacetellError, match="2 ranks share each batch"):
         facetell.train("attribution", data, tmp_path / "run", **options)
-    run = facetell.train("attribution", data, tmp_path / "run", **options | {"settings": {"epochs": 1}})
+
+    def network(outputs):
+        return nn.Sequential(nn.Conv2d(3, 4, 3), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4, outputs))
+
+    def loss(outputs, targets):
+        (tmp_path / f"loss{ranks.rank()}").touch()
+        return nn.functional.cross_entropy(outputs, targets)
+
+    options |= {"settings": {"epochs": 3}, "network": network, "loss": loss, "callbacks": [lambda *_: True]}
+    run = facetell.train("attribution", data, tmp_path / "run", **options)
+    assert (len(list(tmp_path.glob("loss?"))), len(pd.read_csv(run.folder / "log.csv"))) == (2, 1)
     assert facetell.load(run).predict(next(data.glob("Data/Test/*"))).label in run.task.classes
 
 

@@ -127,7 +127,8 @@ def test_a_balanced_assignment_is_even_and_the_likeliest(seed, each, extra):
 @given(width=st.integers(1, 200), height=st.integers(1, 200), crops=st.integers(0, 10))
 def test_any_picture_has_its_views_and_their_mirrors(width, height, crops):
     rgb = np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8)
-    direct, mirrored = view_picture(rgb, size=32, crops=crops, grid=8).pixels.reshape(2, 1 + crops, 32, 32, 3)
+    task = tasks.recipe("attribution", settings={"size": 32, "crops": crops})
+    direct, mirrored = view_picture(task, rgb).pixels.reshape(2, 1 + crops, 32, 32, 3)
     assert np.array_equal(direct[:, :, ::-1], mirrored)
     if min(width, height) >= 32:
         assert all(crop[5].tobytes() in rgb.tobytes() for crop in direct[1:])

@@ -141,7 +141,7 @@ class Inquiry:
         logits = np.concatenate(ends, axis=None)
         logits = logits[~np.isnan(logits)]
         first, last = (np.sort(probability_of(own @ self._shares)) for own in ends)
-        is_steady = not (np.abs(first - last) > AGREEING).any() and ((first > 0.5) == (last > 0.5)).all()
+        is_steady = not (np.abs(first - last) > AGREEING).any()
         return not self._is_thorough and bool(is_steady or (logits < -CLEAR).all() or (logits > CLEAR).all())
 
     def examination(self) -> Examination:

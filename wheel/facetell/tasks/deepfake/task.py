@@ -28,9 +28,11 @@ if TYPE_CHECKING:
     from torch import Tensor, nn
 
     from facetell.tasks.deepfake import data as listing
-    from facetell.tasks.deepfake import explain, prepare, training
+    from facetell.tasks.deepfake import explain, outliner, prepare, rows, training
 else:
-    listing, explain, prepare, training = lazy_modules(__package__, "data explain prepare training")
+    listing, explain, outliner, prepare, rows, training = lazy_modules(
+        __package__, "data explain outliner prepare rows training"
+    )
 
 
 class Deepfake(DeepfakeSettings):
@@ -57,17 +59,17 @@ class Deepfake(DeepfakeSettings):
 
     def train(self, trainer: Any, outlines: Any = None) -> Any:
         """`outlines` is a keypoint run, whose points bound the region that self-blending alters."""
-        outliner = None if outlines is None else training.Outliner(self, outlines)
+        guide = None if outlines is None else outliner.Outliner(self, outlines)
         task, table = trainer.training_data(self)
         if trainer.more_data and (table["part"] != "").all():
             table = listing.fold_groups(table, task.training.folds)
         if not (table["target"].any() or "self_blend" in trainer.settings):
             raise FacetellError(f"{trainer.data}: no usable fake item. To learn from real ones alone, set self_blend")
         prepare.require_same_settings(trainer.settings, self, task, trainer.data)
-        return trainer.fit(task, outliner.added_to(table) if outliner else table)
+        return trainer.fit(task, guide.added_to(table) if guide else table)
 
     def training_rows(self, table: DataFrame, *, augment: bool) -> list[Any]:
-        return training.face_rows(self, table, augment)
+        return rows.face_rows(self, table, augment)
 
     def draw(self, row: Any, draw: Draw) -> dict[str, np.ndarray]:
         return training.draw_faces(self, row, draw)

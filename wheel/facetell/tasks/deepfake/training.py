@@ -2,26 +2,21 @@
 
 import math
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache
 from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
-import pandas as pd
 import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional
 
-from facetell.engine.inference.runtime import load_network
 from facetell.engine.inference.torch_network import stored_module
-from facetell.engine.panel import Network
-from facetell.engine.run import Member, Run, open_runs
+from facetell.engine.run import Member, Run
 from facetell.engine.task import Draw
-from facetell.errors import FacetellError
-from facetell.files import StrPath
 from facetell.media.augment import augment
 from facetell.media.blend import face_outline, self_blend
 from facetell.media.faces.alignment import aligned_face, central_points
@@ -31,11 +26,12 @@ from facetell.models.unet import UNet
 from facetell.tasks.deepfake.entry import Entry
 from facetell.tasks.deepfake.faces import scaled_face
 from facetell.tasks.deepfake.masks import difference_mask, lined_up
+from facetell.tasks.deepfake.outliner import Outliner
+from facetell.tasks.deepfake.rows import FaceRow, Source
 from facetell.tasks.deepfake.settings import DeepfakeSettings
 
 _detector = cache(FaceDetector)
 _FACE_WIDTH = 0.8  # of a face box's height
-_BLENDED_EXTRA, _MOST_REPEATS = 0.1, 4  # of an extra set of real faces, against the run's own rows
 
 
 def frame_for_epoch(epoch: int, frames: int) -> int:
@@ -44,100 +40,12 @@ def frame_for_epoch(epoch: int, frames: int) -> int:
     return epoch * stride % frames
 
 
-class Source(NamedTuple):
-    """Where one item's faces are."""
-
-    path: str
-    entry: str  # in the face cache, or nothing for a ready-made crop
-    target: int
-
-
-class FaceRow(NamedTuple):
-    source: Source
-    original: Source | None  # of a fake
-    others: list[Source]  # the items of the other class, to pair with where there is no original
-    weights: np.ndarray  # of each class in the loss
-    self_blend: float  # the chance of a self-blend
-    outliner: "Outliner | None"
-
-
 class Crop(NamedTuple):
     rgb: np.ndarray
     mask: np.ndarray | None
     margin: float
     target: int
     is_cached: bool
-
-
-class Outliner:
-    """A keypoint run as a function from a picture and a face's box to the face's points."""
-
-    def __init__(self, task: DeepfakeSettings, run: Run | StrPath) -> None:
-        if not task.self_blend:
-            raise FacetellError("outlines are for training with self-blending, such as --set self_blend=0.25")
-        self._run = run if isinstance(run, Run) else open_runs(Path(run))[0]
-        self._run.verify()
-        if not (outline := getattr(self._run.task, "outline", None)):
-            raise FacetellError(f"{self._run.folder}: outlines need a keypoint run that finds a whole face in a box")
-        self._outline = outline
-
-    def __call__(self, rgb: np.ndarray, box: np.ndarray) -> np.ndarray:
-        return np.asarray(self._outline(rgb, box, self._network))
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_network"}  # each loader opens its own
-
-    def added_to(self, table: pd.DataFrame) -> pd.DataFrame:
-        return table.assign(outliner=[self] * len(table), version=table["version"] + self._run.identity)
-
-    @cached_property
-    def _network(self) -> Network:
-        return load_network(self._run, self._run.members[0], "onnx", threads=1)
-
-
-def face_rows(task: DeepfakeSettings, table: pd.DataFrame, augmented: bool) -> list[FaceRow]:
-    """The rows of each data set.
-
-    Faces are paired within their set, so that the look of a set says nothing of the label. A set of real faces alone
-    is therefore paired with self-blends, and is repeated to make that a fair share of an epoch.
-    """
-    if table.empty:
-        return []
-    sets = table.get("data_set", pd.Series(0, table.index)).fillna(0)
-    own, *extras = (_rows_of_set(task, part, augmented) for _, part in table.groupby(sets))
-    rows = list(own)
-    for extra in extras:
-        target = extra[0].source.target
-        if extra[0].others:
-            rows += extra
-        elif target == 0:
-            repeats = int(np.clip(round(_BLENDED_EXTRA * len(own) / len(extra)), 1, _MOST_REPEATS))
-            rows += [
-                row._replace(weights=np.ones(2), self_blend=0.5, outliner=own[0].outliner) for row in extra
-            ] * repeats
-        else:
-            sources = dict.fromkeys(source for row in own for source in (row.source, row.original) if source)
-            others = [source for source in sources if source.target != target]
-            rows += [row._replace(others=others, weights=own[0].weights) for row in extra]
-    return rows
-
-
-def _rows_of_set(task: DeepfakeSettings, table: pd.DataFrame, augmented: bool) -> list[FaceRow]:
-    """A row for each item. With pairs, an original has none of its own, since it comes with each of its fakes."""
-    sources = dict(zip(table["id"], map(Source._make, table[["path", "entry", "target"]].to_numpy()), strict=True))
-    by_class = [[source for source in sources.values() if source.target == target] for target in (0, 1)]
-    blended, (real, fake) = task.self_blend * augmented, map(len, by_class)
-    sizes = np.array([real * (1 - blended), fake + real * blended])
-    # Both classes weigh the same in all, and no sample is thrown away to that end.
-    weights = len(table) / np.maximum(sizes * np.count_nonzero(sizes), 1e-9)
-    if task.pairs and augmented:
-        table, weights = table[~table["id"].isin(table["original"]) | (table["target"] == 1)], np.ones(2)
-    outliner = next(iter(table.get("outliner", pd.Series()).dropna()), None)
-    originals = {name: source for name, source in sources.items() if source.target == 0}
-    return [
-        FaceRow(sources[name], originals.get(original), by_class[1 - target], weights, task.self_blend, outliner)
-        for name, original, target in table[["id", "original", "target"]].to_numpy()
-    ]
 
 
 def draw_faces(task: DeepfakeSettings, row: FaceRow, draw: Draw) -> dict[str, np.ndarray]:
