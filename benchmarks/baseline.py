@@ -4,8 +4,10 @@ OpenCV grabs every frame and retrieves the wanted ones, MTCNN looks at each at h
 video's faces as one batch. Threads work on different videos.
 """
 
+import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest.mock import patch
 
 import cv2
 import numpy as np
@@ -29,7 +31,8 @@ def over_videos(work, paths):
 class Winner:
     def __init__(self, run, frames=None):
         self.run, self.frames = run, frames or run.task.frames
-        self.detector = MTCNN(thresholds=[0.7, 0.8, 0.8])
+        with patch.dict(os.environ, TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD="1"):  # its weights are in torch's old format
+            self.detector = MTCNN(thresholds=[0.7, 0.8, 0.8])
         self.networks = [eager(run, member) for member in run.members]
         self.network = self.networks[0]
 

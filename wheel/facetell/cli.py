@@ -262,4 +262,5 @@ def main() -> None:
     except (FacetellError, OSError) as error:
         sys.exit(f"error: {error}")
     finally:
-        gc.freeze()  # and would scan again at exit
+        if "triton" not in sys.modules:  # which would print pages about what was not freed
+            gc.freeze()  # and would scan again at exit

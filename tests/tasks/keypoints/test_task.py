@@ -15,7 +15,7 @@ from facetell import FacetellError, tasks
 from facetell.engine.training.batches import Samples
 from facetell.media.ops import OPS, Op
 from facetell.media.pictures.mesh import Mesh
-from facetell.tasks.deepfake.training import Outliner
+from facetell.tasks.deepfake.outliner import Outliner
 from facetell.tasks.keypoints.data import extent
 from facetell.tasks.keypoints.demo import face
 from facetell.tasks.keypoints.training import contour_tangents
