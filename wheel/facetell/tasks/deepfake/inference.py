@@ -140,7 +140,7 @@ class Inquiry:
         ends = [self._outputs[frame.index][..., 0] for frame in (before, after)]
         logits = np.concatenate(ends, axis=None)
         logits = logits[~np.isnan(logits)]
-        first, last = (np.sort(probability_of(own @ self._shares)) for own in ends)
+        first, last = (np.sort(probability_of(own), axis=0) for own in ends)
         is_steady = not (np.abs(first - last) > AGREEING).any()
         return not self._is_thorough and bool(is_steady or (logits < -CLEAR).all() or (logits > CLEAR).all())
 
