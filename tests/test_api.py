@@ -218,3 +218,14 @@ sys.exit(str({"torch", "pandas", "scipy", "sklearn", "matplotlib"} & set(sys.mod
         [sys.executable, "-c", code, points_run.folder, points_run.folder.parent / "data/photos/face000.png"],
         check=True,
     )
+
+
+def test_a_shift_moves_the_video_its_people_and_their_frames_alike(trained, run, clips):
+    described = json.loads((run / "run.json").read_text())
+    described["settings"] |= {"shift": -0.75}
+    (run / "run.json").write_text(json.dumps(described))
+    answers = [facetell.load(own).predict(clips / "test_videos/test01.mp4") for own in (trained, run)]
+    before, after = (
+        [own.probability, own.people[0].probability, own.people[0].boxes[0].probability] for own in answers
+    )
+    assert logit(np.array(after)) - logit(np.array(before)) == pytest.approx([-0.75] * 3, abs=1e-3)

@@ -10,12 +10,20 @@ from hypothesis import strategies as st
 from sklearn import metrics
 
 import facetell
+import facetell.tasks
 from facetell.engine.data.items import Item
 from facetell.engine.inference.predictor import Predictor, default_effort
 from facetell.engine.run import Run
 from facetell.engine.validation.class_findings import UNSHRUNK
 from facetell.engine.validation.findings import OPTIMISTIC
-from facetell.engine.validation.metrics import cross_fitted_shrink, fit_shrink, metric_names, resampled, with_intervals
+from facetell.engine.validation.metrics import (
+    cross_fitted,
+    fit_shift,
+    fit_shrink,
+    metric_names,
+    resampled,
+    with_intervals,
+)
 from tests import toy
 
 
@@ -61,9 +69,17 @@ def test_the_shrink_factor_undoes_overconfidence_and_is_cross_fitted():
     targets, groups = (rng.random(4000) < 1 / (1 + np.exp(-logits.ravel()))).astype(int), np.arange(4000) // 100
     assert fit_shrink(toy.Toy(), 2.5 * logits, targets) == pytest.approx(0.4, abs=0.04)
     flipped = np.where(groups == 0, 1 - targets, targets)
-    before, after = (cross_fitted_shrink(toy.Toy(), 2.5 * logits, labels, groups) for labels in (targets, flipped))
+    before, after = (cross_fitted(toy.Toy(), 2.5 * logits, labels, groups)[0] for labels in (targets, flipped))
     assert after[0] == before[0]
     assert after.min() < before.min()
+
+
+def test_the_shift_undoes_a_lean_whatever_the_share_of_fakes():
+    rng = np.random.default_rng(0)
+    targets = (rng.random(4000) < 0.85).astype(int)
+    logits = rng.normal(4 * targets - 2 + 1.5, 2)[None, :, None]
+    logits[0, :20] = np.nan
+    assert fit_shift(facetell.tasks.Deepfake(), logits, targets) == pytest.approx(-1.5, abs=0.15)
 
 
 def test_validation_out_of_fold(own_run, monkeypatch):

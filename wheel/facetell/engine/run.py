@@ -125,8 +125,13 @@ class Run:
     def with_settings(self, changes: Mapping[str, Any]) -> Run:
         return replace(self, task=self.task.with_settings(changes)) if changes else self
 
-    def calibrated(self, shrink: float, calibration: Calibration | None = None) -> Run:
-        return replace(self, task=self.task.with_settings({"shrink": shrink}), calibration=calibration)
+    def calibrated(self, shrink: float, calibration: Calibration | None = None, shift: float = 0.0) -> Run:
+        fitted = {"shrink": shrink} | ({"shift": shift} if "shift" in self.task.settings() else {})
+        return replace(self, task=self.task.with_settings(fitted), calibration=calibration)
+
+    def adjusted(self, score: Any) -> Any:
+        """A score of its models as it counts in an answer."""
+        return self.task.shrink * (score + self.task.shift)
 
     def update(self, change: Callable[[Run], Run]) -> Run:
         """Change the run as it is on disk, where another process may have added a model since it was opened."""

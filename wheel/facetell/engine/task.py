@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 else:
     checks, groups, encoders = lazy_modules("facetell", "engine.data.checks engine.data.groups models.encoder")
 
-AFTER_TRAINING = ("shrink", "metric", "submits", "positive")  # settings that no model depends on
+AFTER_TRAINING = ("shrink", "shift", "metric", "submits", "positive")  # settings that no model depends on
 TASKS: dict[str, type[Task]] = {}  # every subclass that has a `name` of its own
 
 
@@ -141,6 +141,7 @@ class Task:
     # Without annotations these are no settings, but a subclass may make them so.
     frames = 1
     shrink = 1.0
+    shift = 0.0
     classes = tuple[str, ...]()
     detector = cast(Detector | None, None)
 

@@ -120,7 +120,7 @@ class Predictor:
         answered = {run: scored for run, scored in by_run.items() if isinstance(scored, Scored)}
         if not answered:
             raise next(error for error in found.scored if isinstance(error, ItemError))
-        shrunk = np.array([self.runs[run].task.shrink * scored.score for run, scored in answered.items()])
+        shrunk = np.array([self.runs[run].adjusted(scored.score) for run, scored in answered.items()])
         if not np.isfinite(shrunk).all():
             raise ItemError(item.path, "the network's output is not a number")
         counts = [len(panels[run].models) for run in answered]

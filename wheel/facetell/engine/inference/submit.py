@@ -110,7 +110,8 @@ def submit(
     items = (
         task.folders_as_items(inputs, left_out) if as_video else find_items(inputs, task.accepts, task.listed, left_out)
     )
-    identity = fingerprint(__version__, runtime, effort, [(run.identity, run.task.shrink, run.weight) for run in runs])
+    described = [(run.identity, run.task.shrink, run.task.shift, run.weight) for run in runs]
+    identity = fingerprint(__version__, runtime, effort, described)
     results = Results(task, task.submission_rows(items, sample, left_out), identity, ensemble_calibration(runs))
     read = [*inputs, *filter(None, [sample]), *(item.path for _, item in items)]
     if files := SubmissionFiles(task, out, read) if out else None:

@@ -45,7 +45,7 @@ def scan(
 
     items = find_items(inputs, accepts, partial(read_listing, accepts=accepts), left_out)
     claim_folder(out, "scan")
-    described = [(run.identity, run.task.shrink, run.weight, run.calibration) for run in runs]
+    described = [(run.identity, run.task.shrink, run.task.shift, run.weight, run.calibration) for run in runs]
     identity = fingerprint(__version__, runtime, effort, list(models), described)
     task = Triage(costliest=max((run.task for run in runs), key=lambda own: own.frames))
     results, files = (

@@ -87,7 +87,8 @@ def open_or_create(
         if earlier and earlier.data != data and not (additions and earlier.ops is None):
             raise _refusal(folder, "holds a run on other data, or the data changed")
         run = earlier or replace(_created(folder, task, recipe, data, table, ops), own=own)
-        chosen = {name: value for name, value in task.settings().items() if name in AFTER_TRAINING and name != "shrink"}
+        unfitted = set(AFTER_TRAINING) - {"shrink", "shift"}
+        chosen = {name: value for name, value in task.settings().items() if name in unfitted}
         (run := run.with_settings({name: value for name, value in chosen.items() if value})).save()
         write_folds(folder, table, task.item_columns)
         if "thumbnails" in table and ranks.is_leader():

@@ -18,7 +18,7 @@ from facetell.engine.validation.class_figures import ClassFigures
 from facetell.engine.validation.copies import copy_run
 from facetell.engine.validation.evaluation import CLEAN, MIXED, Evaluation
 from facetell.engine.validation.findings import Key
-from facetell.engine.validation.metrics import balanced_mean, cross_fitted_shrink, cross_fitting_parts, fit_shrink
+from facetell.engine.validation.metrics import balanced_mean, cross_fitted, cross_fitting_parts, fit_shift, fit_shrink
 from facetell.engine.validation.validate import Validation, readable, validate
 from facetell.errors import FacetellError
 from facetell.files import fingerprint, write_json
@@ -36,7 +36,7 @@ class BlendFindings(ClassFigures):
     blended: Sequence[Run] = ()
 
     def by_model(self, scores: np.ndarray) -> dict[str, np.ndarray]:
-        raw = self.evaluation.scores
+        raw = self.shifted
         blend = (np.nan_to_num(raw) * self.weights[:, None, :, None]).sum(axis=0)
         return super().by_model(scores) | {BLEND: np.where(np.isnan(raw).all(axis=0), np.nan, blend)}
 
@@ -90,28 +90,31 @@ def _fitted(
 ) -> BlendFindings:
     plain = ClassFigures.of(runs, evaluation, None, metric)
     task, targets, damaged = plain.task, plain.targets, evaluation.scores[:, plain.under(MIXED)]
-    weights = fit_weights(task, damaged, targets)
-    cross_fitted = np.repeat(weights[:, None], len(targets), axis=1)
+    shrinks, shifts = np.stack([cross_fitted(task, own, targets, plain.groups) for own in damaged], axis=1)
+    stored_shifts = np.array([fit_shift(task, own, targets) for own in damaged])
+    weights = fit_weights(task, damaged + stored_shifts[:, None, None, None], targets)
+    by_item = np.repeat(weights[:, None], len(targets), axis=1)
     for own in cross_fitting_parts(plain.groups):
-        cross_fitted[:, own] = fit_weights(task, damaged[:, :, ~own], targets[~own])[:, None]
+        others = damaged[:, :, ~own] + shifts[:, own][:, :1, None, None]
+        by_item[:, own] = fit_weights(task, others, targets[~own])[:, None]
 
-    shares, logits = weights / weights.sum(), np.tensordot(weights, np.nan_to_num(evaluation.scores), 1)
-    logits[np.isnan(evaluation.scores).all(axis=0)] = np.nan
+    shifted = evaluation.scores + stored_shifts[:, None, None, None]
+    shares, logits = weights / weights.sum(), np.tensordot(weights, np.nan_to_num(shifted), 1)
+    logits[np.isnan(shifted).all(axis=0)] = np.nan
     novelty = np.average(evaluation.novelty[shares > 0], axis=0, weights=shares[shares > 0])
     calibration = plain.calibration(logits, novelty, rate)
     scored = {"metric": metric.name, "submits": metric.takes} if metric else {}
     blended = [
-        replace(run.calibrated(round(weights.sum(), 4), calibration), weight=share / len(run.members)).with_settings(
-            scored
-        )
-        for run, share in zip(runs, shares.tolist(), strict=True)
+        replace(
+            run.calibrated(round(weights.sum(), 4), calibration, shift), weight=share / len(run.members)
+        ).with_settings(scored)
+        for run, share, shift in zip(runs, shares.tolist(), stored_shifts.tolist(), strict=True)
         if share
     ]
     listed = ", ".join(f"{run.folder.name} {share:.2f}" for run, share in zip(runs, shares, strict=True))
     notes = [f"The weights are {listed}. The blend's scores use cross-fitted ones.", *calibration.notes()]
-    shrinks = np.array([cross_fitted_shrink(task, own, targets, plain.groups) for own in damaged])
     shown = [replace(run, calibration=calibration) for run in runs]
-    return BlendFindings(shown, evaluation, notes, shrinks, metric, True, cross_fitted, blended)
+    return BlendFindings(shown, evaluation, notes, shrinks, shifts, metric, True, by_item, blended)
 
 
 def _store(runs: Sequence[Run], out: Path) -> None:

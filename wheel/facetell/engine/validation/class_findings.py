@@ -19,8 +19,9 @@ from facetell.engine.run import Run
 from facetell.engine.validation.evaluation import CLEAN, MIXED, Evaluation
 from facetell.engine.validation.findings import OPTIMISTIC, Findings, Key
 from facetell.engine.validation.metrics import (
-    cross_fitted_shrink,
+    cross_fitted,
     cross_fitting_parts,
+    fit_shift,
     fit_shrink,
     fit_threshold,
     metric_names,
@@ -39,6 +40,7 @@ class ClassFindings(Findings):
     guide: ClassVar[str] = "Balanced log loss is at equal class priors."
 
     shrinks: np.ndarray  # (runs, items): the factor that each item's score is reported with
+    shifts: np.ndarray  # likewise, added first
     metric: AnyMetric | None = None
     is_fitted: bool = False  # on these items, so that thresholds must be cross-fitted
 
@@ -48,26 +50,28 @@ class ClassFindings(Findings):
     ) -> Self:
         """Given a rate of `false_alarms`, each run's shrink factor and thresholds are fitted and stored in it."""
         shrinks = np.array([np.full(len(evaluation.table), run.task.shrink) for run in runs])
+        shifts = np.array([np.full(len(evaluation.table), run.task.shift) for run in runs])
         if false_alarms is None:
             notes = [f"{run.folder.name} is scored with its stored shrink factor, {run.task.shrink}." for run in runs]
-            return cls(runs, evaluation, notes, shrinks, metric)
-        plain, notes, calibrated = cls(runs, evaluation, [], shrinks, metric), [], []
+            return cls(runs, evaluation, notes, shrinks, shifts, metric)
+        plain, notes, calibrated = cls(runs, evaluation, [], shrinks, shifts, metric), [], []
         for number, run in enumerate(runs):
             damaged = evaluation.scores[number, plain.under(MIXED)]
-            shrinks[number] = cross_fitted_shrink(plain.task, damaged, plain.targets, plain.groups)
-            shrink = fit_shrink(plain.task, damaged, plain.targets)
-            calibration = plain.calibration(
-                shrink * evaluation.scores[number], evaluation.novelty[number], false_alarms
-            )
+            shrinks[number], shifts[number] = cross_fitted(plain.task, damaged, plain.targets, plain.groups)
+            shift = fit_shift(plain.task, damaged, plain.targets)
+            shrink = fit_shrink(plain.task, damaged + shift, plain.targets)
+            logits = shrink * (evaluation.scores[number] + shift)
+            calibration = plain.calibration(logits, evaluation.novelty[number], false_alarms)
             scored = {"metric": metric.name, "submits": metric.takes} if metric else {}
             if run.credit and evaluation.table["fold"].notna().all():  # a published run stays as it is
-                calibrated.append(run.calibrated(shrink, calibration))
+                calibrated.append(run.calibrated(shrink, calibration, shift))
                 continue
             run.update(partial(Run.with_settings, changes=scored))
-            calibrated.append(run.update(partial(Run.calibrated, shrink=shrink, calibration=calibration)))
-            notes.append(f"Stored the shrink factor {shrink} in {run.folder.name}. The scores use cross-fitted ones.")
+            calibrated.append(run.update(partial(Run.calibrated, shrink=shrink, calibration=calibration, shift=shift)))
+            stored = f"the shrink factor {shrink}" + f" and the shift {shift}" * bool(shift)
+            notes.append(f"Stored {stored} in {run.folder.name}. The scores use cross-fitted ones.")
             notes += calibration.notes()
-        return cls(calibrated, evaluation, notes, shrinks, metric, is_fitted=True)
+        return cls(calibrated, evaluation, notes, shrinks, shifts, metric, is_fitted=True)
 
     def calibration(self, logits: np.ndarray, novelty: np.ndarray, false_alarms: float) -> Calibration:
         """For a model's shrunk (conditions, items, outputs) logits."""
@@ -109,9 +113,13 @@ class ClassFindings(Findings):
     def targets(self) -> np.ndarray:
         return self.evaluation.table["target"].to_numpy()
 
+    @property
+    def shifted(self) -> np.ndarray:
+        return self.evaluation.scores + self.shifts[:, None, :, None]
+
     @cached_property
     def outputs(self) -> dict[str, np.ndarray]:
-        return self.by_model(self.evaluation.scores * self.shrinks[:, None, :, None])
+        return self.by_model(self.shifted * self.shrinks[:, None, :, None])
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
         """An item with no answer falls back on equal chances."""
@@ -172,8 +180,8 @@ class ClassFindings(Findings):
     @cached_property
     def as_submitted(self) -> np.ndarray:
         """The main model's logits with the runs' stored shrink factors, on which their thresholds lie."""
-        shrinks = np.reshape([run.task.shrink for run in self.runs], (-1, 1, 1, 1))
-        return self.by_model(self.evaluation.scores * shrinks)[self.main]
+        adjusted = [run.adjusted(own) for run, own in zip(self.runs, self.evaluation.scores, strict=True)]
+        return self.by_model(np.array(adjusted))[self.main]
 
     def tables(self) -> dict[str, pd.DataFrame]:
         verdicts = {} if (shares := self.verdicts()).empty else {"Verdicts under the stored thresholds": shares}
@@ -182,7 +190,7 @@ class ClassFindings(Findings):
     @cached_property
     def draws(self) -> dict[Key, np.ndarray]:
         draws = self._draws_for(self.outputs)
-        if np.ptp(self.shrinks, axis=1).any():
+        if np.ptp([self.shrinks, self.shifts], axis=2).any():
             # Cross-fitted factors differ between groups and so reorder items, which a submission's one factor cannot.
             evenly = self.by_model(self.evaluation.scores * self.shrinks.mean(axis=1)[:, None, None, None])
             for key, ranked in self._draws_for(evenly).items():

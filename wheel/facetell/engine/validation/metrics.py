@@ -4,12 +4,14 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
+from scipy.optimize import minimize
 
 from facetell.engine.classifier import Classifier
 from facetell.engine.metric import METRICS, AnyMetric, Weighted, decided, log_losses
 
 RESAMPLES = 500
 _USUAL = ("log_loss", "balanced_log_loss", "auc", "accuracy", "fallbacks")
+_SHIFT_PULL = 1.0  # towards none, over the number of items
 _STEPS = 50
 _PARTS = 5
 
@@ -89,12 +91,28 @@ def fit_shrink(task: Classifier, scores: np.ndarray, targets: np.ndarray) -> flo
     return min((round(task.largest_shrink * step / _STEPS, 2) for step in range(_STEPS, 0, -1)), key=loss)
 
 
-def cross_fitted_shrink(task: Classifier, scores: np.ndarray, targets: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """A factor for each item, fitted on other groups than its own, so that the reported gain is a true one."""
-    shrinks = np.ones(len(targets))
+def fit_shift(task: Classifier, scores: np.ndarray, targets: np.ndarray) -> float:
+    """To add to a single logit before it is shrunk. A model that knows its few real faces by heart leans to fake."""
+    if "shift" not in task.settings():
+        return 0.0
+    logits, labels = scores.ravel(), np.tile(targets, len(scores))
+
+    def loss(line: np.ndarray) -> float:
+        losses = np.logaddexp(0, np.nan_to_num(line[0] * (logits + line[1])) * (1 - 2 * labels))
+        return balanced_mean(losses, labels) + _SHIFT_PULL / len(targets) * float(line[1]) ** 2
+
+    return round(
+        float(minimize(loss, [task.largest_shrink, 0], bounds=[(0, task.largest_shrink), (None, None)]).x[1]), 2
+    )
+
+
+def cross_fitted(task: Classifier, scores: np.ndarray, targets: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """A shrink factor and a shift for each item, fitted on other groups, so that the reported gain is a true one."""
+    fitted = np.array([np.ones(len(targets)), np.zeros(len(targets))])
     for own in cross_fitting_parts(groups):
-        shrinks[own] = fit_shrink(task, scores[:, ~own], targets[~own])
-    return shrinks
+        shift = fit_shift(task, scores[:, ~own], targets[~own])
+        fitted[:, own] = np.c_[[fit_shrink(task, scores[:, ~own] + shift, targets[~own]), shift]]
+    return fitted
 
 
 def cross_fitting_parts(groups: np.ndarray) -> list[np.ndarray]:

@@ -168,11 +168,10 @@ class Inquiry:
             for run, panel in self._numbered
         ]
         spread = float(self._shares @ [panel.spread for panel in self._panels])
-        records = [
-            person.record(self._shares, spread, logit)
-            for person, logit in sorted(zip(judged, self._shares @ scores, strict=True), key=lambda pair: -pair[1])
-        ]
-        records += [person.record(self._shares, spread, None) for person in people if person not in judged]
+        shift = float(self._shares @ [panel.task.shift for panel in self._panels])
+        ranked = sorted(zip(judged, self._shares @ scores + shift, strict=True), key=lambda pair: -pair[1])
+        ranked += [(person, None) for person in people if person not in judged]
+        records = [person.record(self._shares, shift, spread, logit) for person, logit in ranked]
         counts = {
             "frames": len(timeline.times),
             "frames_with_face": len({frame for track in tracks for frame in track.frames}),
@@ -218,14 +217,15 @@ class Appearance:
     def series(self, run: int, spread: float) -> Series:
         return self._series(self.outputs[:, run, 0], spread)
 
-    def record(self, shares: np.ndarray, spread: float, logit: float | None) -> dict[str, Any]:
+    def record(self, shares: np.ndarray, shift: float, spread: float, logit: float | None) -> dict[str, Any]:
         """With the ensemble's logits. `logit` is None for a person who is not judged."""
         timeline, edges, segments = self._timeline, self._timeline.edges.round(3), []
         if logit is not None:
-            for first, stop, mean in self._series(self.outputs[..., 0] @ shares, spread).suspect_stretches():
+            for first, stop, mean in self._series(self.outputs[..., 0] @ shares + shift, spread).suspect_stretches():
                 segments.append([edges[self._frames[first]], edges[self._frames[stop - 1] + 1], mean])
         logits = [
-            None if logit is None or np.isnan(own) else round(own, 4) for own in (self._all[..., 0] @ shares).tolist()
+            None if logit is None or np.isnan(own) else round(own, 4)
+            for own in (self._all[..., 0] @ shares + shift).tolist()
         ]
         boxes = [
             [round(float(timeline.times[frame]), 3), timeline.indices[frame], box.round().astype(int).tolist(), own]

@@ -97,6 +97,7 @@ class DeepfakeSettings(Classifier):
     bound: PositiveFloat | None = 6.0
     training: Training = Training(samples=30_000, batch_size=16, optimizer="muon", weight_decay=0.1)
     frames: PositiveInt = 30
+    shift: float = 0.0  # added to the logit before it is shrunk
 
     detector: Detector | None = None
     pictures: Literal["photos", "crops"] | None = None
