@@ -57,7 +57,7 @@ def make(clips, run, out, count=24):
     fakes = [name for name, verdict in verdicts.items() if name.startswith("fake") and verdict == "fake"]
     print(f"{len(fakes)} of {len(verdicts) - len(reals)} fakes are called fake")
 
-    rng, rows, loop = np.random.default_rng(0), [], f"loop=-1:{10 * RATE},setpts=N/{RATE}/TB"
+    rng, rows, loop = np.random.default_rng(1), [], f"loop=-1:{10 * RATE},setpts=N/{RATE}/TB"
     for number, layout in zip(range(count), cycle(LAYOUTS), strict=False):
         seconds, lasting = LENGTHS[(number + number // len(LENGTHS) * 2) % len(LENGTHS)], rng.uniform(2, 10)
         start, (host, visitor) = rng.uniform(1, seconds - lasting - 1), rng.choice(reals, 2, replace=False)
