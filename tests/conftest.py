@@ -17,6 +17,11 @@ settings.load_profile("seeded")
 TINY = {"epochs": 2, "batch_size": 4, "folds": 2, "cache_frames": 4, "frames": 4, "encoder": "test_resnet"}
 
 
+def pytest_collection_modifyitems(items):
+    """The longest files start first, so that the two processes end together."""
+    items.sort(key=lambda item: item.path.name not in ("test_notebooks.py", "test_ranks.py"))
+
+
 @pytest.fixture(autouse=True)
 def _messages(caplog):
     caplog.set_level(logging.INFO, "facetell")

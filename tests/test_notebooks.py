@@ -87,7 +87,7 @@ def test_the_validation_notebook(work):
     assert pictures(execute(ROOT / "notebooks/deepfake_validate.ipynb", work.parents[1])) == 6
     scores = pd.read_csv(work / "run/validation/scores.csv", index_col="condition")
     assert {"clean", "mixed", "jpeg", "reencode", "4 frames"} <= set(scores.index)
-    assert scores.loc["clean", "log_loss"] < scores.loc["mixed", "log_loss"]
+    assert scores.loc["clean", "auc"] > scores.loc["mixed", "auc"]
 
 
 def test_attribution_from_training_to_the_kernel(tmp_path):

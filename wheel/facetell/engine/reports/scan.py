@@ -48,10 +48,8 @@ def scan(
     described = [(run.identity, run.task.shrink, run.task.shift, run.weight, run.calibration) for run in runs]
     identity = fingerprint(__version__, runtime, effort, list(models), described)
     task = Triage(costliest=max((run.task for run in runs), key=lambda own: own.frames))
-    results, files = (
-        Results(task, SubmissionRows(task.columns, items), identity),
-        ScanFiles(task, out, models, left_out),
-    )
+    results = Results(task, SubmissionRows(task.columns, items), identity)
+    files = ScanFiles(task, out, models, left_out)
     results.resume(files.journal, None if math.isfinite(deadline) else effort, files.has_page)
     files.start(results)
     left_out.report(files.side["skipped"])

@@ -11,7 +11,7 @@ from facetell.engine.metric import METRICS, AnyMetric, Weighted, decided, log_lo
 
 RESAMPLES = 500
 _USUAL = ("log_loss", "balanced_log_loss", "auc", "accuracy", "fallbacks")
-_SHIFT_PULL = 1.0  # towards none, over the number of items
+_SHIFT_PULL = 5.0  # towards none, over the number of items. A few dozen cannot show a lean.
 _STEPS = 50
 _PARTS = 5
 

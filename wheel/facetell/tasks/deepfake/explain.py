@@ -26,7 +26,7 @@ def exhibits(case: Case) -> list[Exhibit]:
     judged = [person for person in answer.people if person.probability is not None]
     worst = [_worst_boxes(person, kept) for person in judged[:_PEOPLE]]
     faces = [_face(case, kept[own.frame], own) for boxes in worst for own in boxes]
-    heats, meaning = _heat(case, np.stack(faces))
+    heats, meaning = _heat(case, np.stack(faces)) if faces else ((), "")
     pairs, is_video = iter(zip(faces, heats, strict=True)), answer.evidence["counts"]["frames"] > 1
 
     sections = []
