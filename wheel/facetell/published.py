@@ -9,7 +9,7 @@ from typing import Any
 from facetell import tasks
 from facetell.downloads import Weights, cache_folder
 from facetell.engine.classifier import Classifier
-from facetell.engine.run import RUN_FILE, Run
+from facetell.engine.run import RUN_FILE, Run, locked
 from facetell.errors import unknown
 from facetell.files import fingerprint
 from facetell.lazy import LazyModule
@@ -17,7 +17,7 @@ from facetell.media.faces.detector import default_detector
 
 log = logging.getLogger(__name__)
 
-conversion, filelock = LazyModule("facetell.engine.training.conversion"), LazyModule("filelock")
+conversion = LazyModule("facetell.engine.training.conversion")
 
 PREFIX = "published:"
 _CONVERSION = 1  # raised when a release converts otherwise, so that stored conversions are made again
@@ -109,7 +109,7 @@ def open_published(name: str, beside: Run | None = None) -> Run:
     if not _is_converted(folder):
         file = source.weights.find()
         folder.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(folder.with_suffix(".lock")):
+        with locked(folder.parent):  # exporting takes the run's own lock
             if not _is_converted(folder):
                 log.info("Converting %s into a run in %s, which is done once", file, folder)
                 names = source.encoder_prefix, source.head_prefix, source.head_rows

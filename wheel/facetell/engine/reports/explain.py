@@ -1,7 +1,6 @@
 """A page with one file's answers, what they rest on, and how far they can be trusted."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -41,7 +40,7 @@ def opinions(predictors: Sequence[Predictor], item: Item, effort: Effort, **styl
             given.append(error)
             continue
         runs, answer = predictor.runs, predictor.answer(item, prediction)
-        exhibits = runs[0].task.exhibits(replace(Case(item, decoded, found.kept, answer, runs[0]), **style))
+        exhibits = runs[0].task.exhibits(Case(item, decoded, found.kept, answer, runs[0], **style))
         given.append(Opinion(runs, prediction, answer, ensemble_calibration(runs), exhibits))
     return given
 

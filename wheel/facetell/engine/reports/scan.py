@@ -104,7 +104,7 @@ class ScanFiles(SubmissionFiles):
             if len(person["boxes"]) > 1
         )
         stretches = [f"{clock(start)}–{clock(end)}" for start, end in _merged(segments)]
-        shown = ("status", "reason", "probability", "verdict", "label", "headline")
+        shown = ("status", "reason", "probability", "verdict", "headline")
         cells = [record and {name: record[name] for name in shown if name in record} for record in records]
         record = {name: value for name, value in row.record().items() if name != "models"}
         return record | {"cells": cells, "seconds": named(stretches, _SHOWN_SEGMENTS)}
